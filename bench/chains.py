@@ -126,10 +126,10 @@ class _AsCore(Native):
 
     on_cpu, seconds = False, 0.0
 
-    def run(self, warmup: int, draws: int, thin: int) -> Any:
-        batch, seconds = timed(lambda: Native.run(self, warmup, draws, thin))
+    def run_into(self, *arguments: Any) -> Any:
+        counts, seconds = timed(lambda: Native.run_into(self, *arguments))
         self.seconds += seconds
-        return batch
+        return counts
 
 
 def with_core() -> None:

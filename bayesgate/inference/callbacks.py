@@ -117,7 +117,11 @@ class Callbacks:
         )
 
     def _run(self, warmup: int, draws: int, thin: int, values: int, stride: int, counts: int) -> None:
-        batch = self._engine.run(warmup, draws, thin)
-        for number, column in enumerate(batch.values.T):
-            _array(values + 8 * stride * number, np.float64, draws, self._chains)[:] = column
-        _array(counts, np.int64, 1, 2)[:] = batch.impossible, batch.overflows
+        size, chains = len(self._graph.values), self._chains
+        memory = _array(values, np.float64, 1, (size - 1) * stride + draws * chains)
+        out = np.ndarray((size, draws, chains), np.float64, memory, 0, (8 * stride, 8 * chains, 8))
+        if hasattr(self._engine, "run_into"):
+            _array(counts, np.int64, 1, 2)[:] = self._engine.run_into(out, warmup, thin)
+        else:
+            batch = self._engine.run(warmup, draws, thin)
+            out[:], _array(counts, np.int64, 1, 2)[:] = batch.values.T, (batch.impossible, batch.overflows)

@@ -37,7 +37,9 @@ class Batch:
 
 
 class Engine(Protocol):
-    """One that sets `on_cpu` has no output stream, for which draws would have to be thinned."""
+    """One that sets `on_cpu` has no output stream, for which draws would have to be thinned. One that has
+    `run_into`, as the compiled one does, is spared a copy of its draws.
+    """
 
     @property
     def chains(self) -> int:

@@ -19,7 +19,7 @@ from bayesgate.inference.program import Program
 SHARED_WITH_FIRMWARE = ("machine.c", "modes.c", "starts.c", "search.c")
 _HOST_ONLY = (
     *("state.c", "strata.c", "pilot.c", "regions.c", "fit.c", "tables.c"),
-    *("precision.c", "diagnostics.c", "warmup.c", "sampling.c"),
+    *("precision.c", "diagnostics.c", "warmup.c", "stream.c", "sampling.c"),
 )
 # Without contraction into fused operations, every processor rounds alike.
 _OPTIONS = (

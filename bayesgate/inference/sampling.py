@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bayesgate.errors import UserError
+from bayesgate.fixed.dataflow import Array
 from bayesgate.inference import records
 from bayesgate.inference.callbacks import Callbacks
 from bayesgate.inference.constants import MAX_LOST, MAX_VALUES, MIN_DRAWS
@@ -19,10 +21,11 @@ from bayesgate.inference.engine import MAX_CHAINS, Engine
 from bayesgate.inference.posterior import Posterior
 from bayesgate.inference.program import Program
 from bayesgate.inference.refusals import Status, complaint
-from bayesgate.inference.session import Session, view
+from bayesgate.inference.session import Session, reserve, view
 
 # Memory that a run has touched is quicker to use again, and so much of it is kept for the next.
 _KEPT_BYTES = 1 << 24
+_HUGE_PAGE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,10 @@ class Runner:
         places = {name: number for number, name in enumerate(session.names)}
         shown = [*(p.stands_for or p.name for p in model.parameters), *(name for name, *_ in model.derived)]
         integers = {parameter.name for parameter in model.parameters if parameter.integer}
-        draws = {
-            name: values[places[name]].astype(np.int64 if name in integers else np.float64).T
-            for name in dict.fromkeys(shown)
-        }
+        draws = dict.fromkeys(shown, values[0])
+        for name, room in zip(draws, _room(len(draws), *values.shape[1:]), strict=True):
+            draws[name] = (room.view(np.int64) if name in integers else room).T
+            draws[name].T[:] = values[places[name]]
         warnings = [
             complaint(name, found)
             for name, found in zip(session.names, session.summaries, strict=True)
@@ -122,6 +125,13 @@ class Runner:
             report.overflows,
             report.modes,
         )
+
+
+def _room(*shape: int) -> Array:
+    size = math.prod(shape)
+    if 8 * size < _HUGE_PAGE // 8:
+        return np.empty(shape)
+    return np.frombuffer(reserve(8 * size + -8 * size % _HUGE_PAGE), np.float64, size).reshape(shape)
 
 
 def sample(

@@ -72,7 +72,7 @@ class Workspace:
 
     def __init__(self, record: Record | None = None) -> None:
         self._kept: list[Any] = []
-        self._program, self._memory = records.to_ctypes("bg_program", record or {}, self._kept), _reserve()
+        self._program, self._memory = records.to_ctypes("bg_program", record or {}, self._kept), _reserve_most()
         start = ctypes.c_void_p(np.frombuffer(self._memory, np.uint8).ctypes.data)
         address = library().bg_begin(start, ctypes.c_size_t(len(self._memory)), ctypes.byref(self._program))
         if not address:
@@ -225,11 +225,18 @@ def count_regions(values: Array) -> int:
     return count.value
 
 
-def _reserve() -> mmap.mmap:
+def reserve(size: int) -> mmap.mmap:
+    """Memory that is quick to touch for the first time: huge pages take a five-hundredth of the faults."""
+    memory = mmap.mmap(-1, size, **({"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}))
+    with suppress(OSError, AttributeError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
+
+
+def _reserve_most() -> mmap.mmap:
     size = _MOST_BYTES
-    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
     while size > 1 << 24:
         with suppress(OSError):
-            return mmap.mmap(-1, size, **private)
+            return reserve(size)
         size //= 4
-    return mmap.mmap(-1, size, **private)
+    return reserve(size)

@@ -21,9 +21,9 @@ static double float_product(const float *a, const float *b, size_t count)
     while (i + 8 * WIDTH <= count) {
         float parts[8 * WIDTH] = {0};
         for (const size_t end = count - i > 8192 ? i + 8192 : count; i + 8 * WIDTH <= end; i += 8 * WIDTH)
-            for (int k = 0; k < 8 * WIDTH; k++)
+            UNROLLED for (int k = 0; k < 8 * WIDTH; k++)
                 parts[k] += a[i + k] * b[i + k];
-        for (int k = 0; k < 8 * WIDTH; k++)
+        UNROLLED for (int k = 0; k < 8 * WIDTH; k++)
             sum += parts[k];
     }
     for (; i < count; i++)
@@ -40,27 +40,43 @@ static double autocovariance(const Series *z, size_t lag)
     return sum / (double)(z->parts * size);
 }
 
-/* Takes each chain's mean out of x. */
+/* Take each chain's mean out of x. A vector unit works along the chains, and any other along one chain. */
+static void centre_chains(float *restrict x, size_t length, size_t chains, double *means)
+{
+#if WIDTH > 1
+    float sums[MAX_CHAINS];
+    memset(means, 0, chains * sizeof *means);
+    for (size_t first = 0; first < length; first += 1024) {
+        memset(sums, 0, chains * sizeof *sums);
+        for (size_t i = first; i < length && i < first + 1024; i++)
+            for (size_t c = 0; c < chains; c++)
+                sums[c] += x[i * chains + c];
+        for (size_t c = 0; c < chains; c++)
+            means[c] += sums[c] / (double)length;
+    }
+    for (size_t c = 0; c < chains; c++)
+        sums[c] = (float)means[c];
+    for (size_t i = 0; i < length; i++)
+        for (size_t c = 0; c < chains; c++)
+            x[i * chains + c] -= sums[c];
+#else
+    for (size_t c = 0; c < chains; c++) {
+        double total = 0;
+        UNROLLED for (size_t i = 0; i < length; i++)
+            total += x[i * chains + c];
+        const float mean = (float)(means[c] = total / (double)length);
+        UNROLLED for (size_t i = 0; i < length; i++)
+            x[i * chains + c] -= mean;
+    }
+#endif
+}
+
 static Series series_of(float *x, size_t parts, size_t length, size_t chains)
 {
     Series z = {x, length, chains, parts, 0, 0, 0};
-    double means[2 * MAX_CHAINS] = {0}, sd;
-    for (size_t part = 0; part < parts; part++, x += length * chains) {
-        float sums[MAX_CHAINS];
-        for (size_t first = 0; first < length; first += 1024) {
-            memset(sums, 0, chains * sizeof *sums);
-            for (size_t i = first; i < length && i < first + 1024; i++)
-                for (size_t c = 0; c < chains; c++)
-                    sums[c] += x[i * chains + c];
-            for (size_t c = 0; c < chains; c++)
-                means[part * chains + c] += sums[c] / (double)length;
-        }
-        for (size_t c = 0; c < chains; c++)
-            sums[c] = (float)means[part * chains + c];
-        for (size_t i = 0; i < length; i++)
-            for (size_t c = 0; c < chains; c++)
-                x[i * chains + c] -= sums[c];
-    }
+    double means[2 * MAX_CHAINS], sd;
+    for (size_t part = 0; part < parts; part++)
+        centre_chains(x + part * length * chains, length, chains, means + part * chains);
     const int count = (int)(parts * chains);
     mean_and_sd(means, count, &sd);
     z.between = count > 1 ? sd * sd * count / (count - 1) : 0;
@@ -96,7 +112,7 @@ static double effective_size(const Series *z)
 
 static void scaled_offsets(const double *restrict x, size_t count, double centre, double scale, float *restrict out)
 {
-    for (size_t i = 0; i < count; i++)
+    UNROLLED for (size_t i = 0; i < count; i++)
         out[i] = (float)((x[i] - centre) * scale);
 }
 
@@ -123,11 +139,8 @@ static float normal_score(double rank, size_t count)
     return (float)(share < 0.5 ? -score : score);
 }
 
-/* Draws whose distances from a middling one agree to CLASS_BITS bits share a class, and so a rank. That is finer than
-   the diagnostics can feel, unless it ties many unequal draws, as in a narrow mode far from the others. */
-#define CLASS_BITS 5
-#define SIDE (40 << CLASS_BITS)
-
+/* Draws whose distances from a middling one agree to a few bits share a class, and so a rank. That is finer than the
+   diagnostics can feel, unless it ties many unequal draws, as in a narrow mode far from the others. */
 typedef struct {
     int32_t *of_draw, *sizes, count;
     double *values;
@@ -135,35 +148,37 @@ typedef struct {
 
 static int count_classes(Sampler *s, const double *const *halves, size_t half, double reach, Classes *c)
 {
-    const int dropped = 23 - CLASS_BITS, least = (128 << CLASS_BITS) - SIDE;
-    double some[127];
+    const int few = half < 2048, class_bits = few ? 3 : 5, side = (few ? 12 : 40) << class_bits;
+    const int dropped = 23 - class_bits, least = (128 << class_bits) - side;
+    double some[63];
     int32_t blurred = 0, most = 0;
-    for (size_t k = 0; k < 127; k++)
-        some[k] = halves[k % 2][k * ((half / 127 - 1) | 1) % half];
-    const double centre = select_rank(some, 127, 63), scale = ldexp(1, -ilogb(reach) - 1);
-    c->count = 2 * SIDE + 1, c->sizes = ZEROS(int32_t, 2 * c->count), c->values = TAKE(double, c->count);
+    for (size_t k = 0; k < 63; k++)
+        some[k] = halves[k % 2][k * ((half / 63 - 1) | 1)];
+    const double centre = select_rank(some, 63, 31), scale = ldexp(1, -ilogb(reach) - 1);
+    c->count = 2 * side + 1, c->sizes = ZEROS(int32_t, 2 * c->count), c->values = TAKE(double, c->count);
     for (int part = 0; part < 2; part++) {
         const double *restrict x = halves[part];
         int32_t *restrict out = c->of_draw + part * half;
-        for (size_t i = 0; i < half; i++) {
+        UNROLLED for (size_t i = 0; i < half; i++) {
             const float offset = (float)((x[i] - centre) * scale);
             int32_t bits;
             memcpy(&bits, &offset, 4);
             const int32_t size = ((bits & INT32_MAX) >> dropped) - least, kept = size < 0 ? 0 : size;
-            out[i] = SIDE + (bits < 0 ? -kept : kept), blurred |= bits;
+            out[i] = side + (bits < 0 ? -kept : kept), blurred |= bits;
         }
     }
     /* Two sets of counts, so that equal neighbours do not wait for each other. */
-    for (size_t i = 0; i < half; i++)
-        c->sizes[c->of_draw[i]]++, c->sizes[c->count + c->of_draw[half + i]]++;
+    int32_t *restrict first = c->sizes, *restrict second = first + c->count;
+    UNROLLED for (const int32_t *restrict own = c->of_draw; own < c->of_draw + half; own++)
+        first[own[0]]++, second[own[half]]++;
     for (int k = 0; k < c->count; k++) {
-        const int size = k < SIDE ? SIDE - k : k - SIDE;
+        const int size = k < side ? side - k : k - side;
         if ((c->sizes[k] += c->sizes[c->count + k]))
-            c->values[k] = (k < SIDE ? -1 : k > SIDE) * ldexp((1 << CLASS_BITS) + size % (1 << CLASS_BITS),
-                size >> CLASS_BITS);
+            c->values[k] = (k < side ? -1 : k > side) * ((1 << class_bits) + size % (1 << class_bits)) *
+                power_of_two(size >> class_bits);
         most = c->sizes[k] > most ? c->sizes[k] : most;
     }
-    return (size_t)most <= half / 20 || !(blurred & ((1 << dropped) - 1)) || half > 1 << 16;
+    return (size_t)most <= half / (few ? 7 : 20) || !(blurred & ((1 << dropped) - 1)) || half > 1 << 16;
 }
 
 /* A class for each value. */
@@ -235,7 +250,7 @@ static void summarise(Sampler *s, const double *x, size_t draws, size_t chains, 
     const int two_valued = variance * unit * unit > (1 - 1e-4) * (mean - low) * (high - mean) &&
         high - low == rint(high - low);
     const float inverse = (float)(1 / variance);
-    for (size_t i = 0; i < count; i++)
+    UNROLLED for (size_t i = 0; i < count; i++)
         work[i] = work[i] * work[i] * inverse - 1;
     const double kurtosis = float_product(work, work, count) / (double)count;
     if (two_valued) /* Its ranks, folded ranks and squares are all a line of the value itself. */
@@ -248,13 +263,13 @@ static void summarise(Sampler *s, const double *x, size_t draws, size_t chains, 
 
     s->top = (char *)(work + count);
     Classes c = {TAKE(int32_t, 2 * half), NULL, 0, NULL};
-    if (half < 1024 || !count_classes(s, halves, half, high - low, &c))
+    if (half < 512 || !count_classes(s, halves, half, high - low, &c))
         sort_classes(s, halves, half, &c);
     float *scores = TAKE(float, 2 * c.count);
     score_classes(&c, 2 * half, scores, scores + c.count);
     for (int folded = 0; folded < 2; folded++) {
         const float *restrict table = scores + folded * c.count;
-        for (size_t i = 0; i < 2 * half; i++)
+        UNROLLED for (size_t i = 0; i < 2 * half; i++)
             work[i] = table[c.of_draw[i]];
         z = series_of(work, 2, length, chains);
         out->r_hat = folded ? real_max(out->r_hat, r_hat(&z)) : r_hat(&z);

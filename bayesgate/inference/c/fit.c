@@ -50,7 +50,7 @@ static void finish_marginal(Marginal *m, int known, const double *x, int count, 
         m->knots[MIDDLE + k + 1] = m->knots[MIDDLE + k] + (up *= growth);
     }
     for (int k = 0; k < KNOTS; k++)
-        m->knots[k] = k % SEGMENTS ? rint(within(m->knots[k], ends[0], ends[1])) : ends[k > 0];
+        m->knots[k] = k % SEGMENTS ? nearest(within(m->knots[k], ends[0], ends[1])) : ends[k > 0];
 
     for (int k = 0; k < SEGMENTS; k++)
         inverses[k] = 1 / real_max(m->knots[k + 1] - m->knots[k], 0.5);
@@ -215,6 +215,18 @@ static int fit_gain(Sampler *s, const Sample *sample, const Shape *shape, const 
     return number;
 }
 
+/* Knots reach from a shape's centre to its region's ends or the parameter's bounds, or else well beyond its format. */
+static void find_ends(const Sampler *s, const Shape *shape, int j, double *ends)
+{
+    const Axis *axis = s->program->axes + j;
+    const int p = axis->parameter;
+    const double span = (double)(axis->high - axis->low + 1), scale = power_of_two(axis->fraction);
+    ends[0] = real_max(floor(s->lower[p] * scale), shape->box[2 * j]);
+    ends[1] = real_min(ceil((s->upper[p] + is_integer(s, p)) * scale), shape->box[2 * j + 1]);
+    for (int side = 0; side < 2; side++)
+        ends[side] = within(ends[side] - shape->centres[j], -span, span);
+}
+
 /* Fit the `active` axes of a shape, whose box is set, to the states at some positions of `values`. */
 static void fit_shape(Sampler *s, Shape *shape, const char *active, const double *values, int stride,
                       const int32_t *members, int count, double effective)
@@ -233,19 +245,13 @@ static void fit_shape(Sampler *s, Shape *shape, const char *active, const double
         if (!active[j])
             continue;
         const Axis *axis = program->axes + j;
-        const int p = axis->parameter;
-        const double span = (double)(axis->high - axis->low + 1);
         double *x = offsets + j * count, sum = 0;
         for (int i = 0; i < count; i++)
             sum += x[i] = values[j * stride + members[i]];
         const double centre = shape->centres[j] = within(rint(sum / count), (double)axis->low, (double)axis->high);
         for (int i = 0; i < count; i++)
             x[i] -= centre;
-        /* Knots reach to the region's ends or the parameter's bounds, or else well beyond its format. */
-        ends[2 * j] = within(real_max(floor(ldexp(s->lower[p], axis->fraction)), shape->box[2 * j]) - centre, -span,
-                             span);
-        ends[2 * j + 1] = within(real_min(ceil(ldexp(s->upper[p] + is_integer(s, p), axis->fraction)),
-                                          shape->box[2 * j + 1]) - centre, -span, span);
+        find_ends(s, shape, j, ends + 2 * j);
         fit_marginal(s, x, &sample, ends + 2 * j, pairs + 2 * j);
     }
     for (int k = 0; k < SEGMENTS; k++)
@@ -351,7 +357,7 @@ static void fit_proposal(Sampler *s, const double *states, int count, double eff
     for (int g = 0; g < program->group_count; g++)
         fit_group(s, g, states, count);
     for (int j = 0; j < axes; j++)
-        take_column(s, states, count, program->axes[j].parameter, ldexp(1, program->axes[j].fraction),
+        take_column(s, states, count, program->axes[j].parameter, power_of_two(program->axes[j].fraction),
                     values + j * count);
 
     /* All states are fitted first. A shape then fits again only the blocks in which it differs from the others. */

@@ -14,6 +14,12 @@
 #define LANES 16
 
 #define HOT static inline __attribute__((always_inline, unused))
+/* Before a loop with a short body, to spare its branches and keep partial sums in registers. */
+#if WIDTH == 1
+#define UNROLLED _Pragma("GCC unroll 8")
+#else
+#define UNROLLED
+#endif
 
 typedef double real, model_real;
 typedef int32_t Index;
@@ -49,6 +55,11 @@ HOT double within(double a, double low, double high) { return real_min(real_max(
 
 HOT uint64_t bits_of(double a) { uint64_t bits; memcpy(&bits, &a, 8); return bits; }
 HOT double from_bits(uint64_t bits) { double a; memcpy(&a, &bits, 8); return a; }
+
+/* A 32-bit ARM would call its library for each of these. The first is for |n| < 1023, the others for |a| < 2^51. */
+HOT double power_of_two(int n) { return from_bits((uint64_t)(1023 + n) << 52); }
+HOT double nearest(double a) { return (a + 0x1.8p52) - 0x1.8p52; }
+HOT int64_t nearest_word(double a) { return (int64_t)(bits_of(a + 0x1.8p52) - bits_of(0x1.8p52)); }
 
 #if WIDTH == 1
 #define lane_exp exp
@@ -90,11 +101,11 @@ static double inner_product(const double *a, const double *b, size_t count)
     double parts[2 * WIDTH] = {0}, sum = 0;
     size_t i = 0;
     for (; i + 2 * WIDTH <= count; i += 2 * WIDTH)
-        for (int k = 0; k < 2 * WIDTH; k++)
+        UNROLLED for (int k = 0; k < 2 * WIDTH; k++)
             parts[k] += a[i + k] * b[i + k];
     for (; i < count; i++)
         sum += a[i] * b[i];
-    for (int k = 0; k < 2 * WIDTH; k++)
+    UNROLLED for (int k = 0; k < 2 * WIDTH; k++)
         sum += parts[k];
     return sum;
 }
@@ -102,18 +113,21 @@ static double inner_product(const double *a, const double *b, size_t count)
 /* The mean, and the least and greatest value. */
 static double mean_and_extent(const double *x, size_t count, double *low, double *high)
 {
-    double sums[2 * WIDTH] = {0}, lows[2 * WIDTH], highs[2 * WIDTH], sum = 0;
+    double least = x[0], most = x[0], sum = 0;
     size_t i = 0;
+#if WIDTH > 1
+    double sums[2 * WIDTH] = {0}, lows[2 * WIDTH], highs[2 * WIDTH];
     for (int k = 0; k < 2 * WIDTH; k++)
         lows[k] = highs[k] = x[0];
     for (; i + 2 * WIDTH <= count; i += 2 * WIDTH)
         for (int k = 0; k < 2 * WIDTH; k++)
             sums[k] += x[i + k], lows[k] = real_min(lows[k], x[i + k]), highs[k] = real_max(highs[k], x[i + k]);
-    *low = *high = x[0];
-    for (; i < count; i++)
-        sum += x[i], *low = real_min(*low, x[i]), *high = real_max(*high, x[i]);
     for (int k = 0; k < 2 * WIDTH; k++)
-        sum += sums[k], *low = real_min(*low, lows[k]), *high = real_max(*high, highs[k]);
+        sum += sums[k], least = real_min(least, lows[k]), most = real_max(most, highs[k]);
+#endif
+    UNROLLED for (; i < count; i++)
+        sum += x[i], least = real_min(least, x[i]), most = real_max(most, x[i]);
+    *low = least, *high = most;
     return sum / (double)count;
 }
 
@@ -147,6 +161,38 @@ static double select_rank(double *x, size_t count, size_t rank)
         low = j < (ptrdiff_t)rank ? i : low, high = (ptrdiff_t)rank < i ? j : high;
     }
     return x[rank];
+}
+
+/* The same, leaving x as it is. A few of its values show roughly where the rank lies, so that only those near it are
+   copied into `spare`. */
+static double find_rank(const double *x, size_t count, size_t rank, double *spare)
+{
+    enum { FEW = 96 };
+    const double share = (double)rank / (double)count, margin = 1 + 2.5 * sqrt(FEW * share * (1 - share));
+    double ends[2] = {-REAL_INFINITY, REAL_INFINITY};
+    for (size_t k = 0; k < FEW && count > 4 * FEW; k++)
+        spare[k] = x[k * ((count / FEW - 1) | 1)];
+    for (int side = 0; side < 2 && count > 4 * FEW; side++) {
+        const double place = FEW * share + (side ? margin : -margin);
+        ends[side] = place >= 0 && place < FEW ? select_rank(spare, FEW, (size_t)place) : ends[side];
+    }
+    for (;;) {
+        const double low = ends[0], high = ends[1];
+        size_t under = 0, at_low = 0, kept = 0, at_high = 0;
+        UNROLLED for (size_t i = 0; i < count; i++)
+            if (x[i] > high)
+                continue;
+            else if (x[i] <= low)
+                under += x[i] < low, at_low += x[i] == low;
+            else if (x[i] < high)
+                spare[kept++] = x[i];
+            else
+                at_high++;
+        const size_t rest = rank - under;
+        if (rank >= under && rest < at_low + kept + at_high)
+            return rest < at_low ? low : rest < at_low + kept ? select_rank(spare, kept, rest - at_low) : high;
+        ends[rank >= under] = rank >= under ? REAL_INFINITY : -REAL_INFINITY;
+    }
 }
 
 /* Sort the positions in `order` by x, which is finite. They are dealt into as many buckets, and a crowded bucket is

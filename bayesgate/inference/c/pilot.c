@@ -264,22 +264,13 @@ static void search_block(Sampler *s, int b)
     attach(&search, &s->machine, block, capacity, TAKE(real, SEARCH_SIZE(d, capacity, LANES)));
     begin_mode_search(&search, random_bits(&s->random));
     search.patience /= s->hasty ? 64 : 1;
-    if (s->warm)
-        resume_from(&search, s->peaks[b]);
     while (!search.outcome)
         search_step(&search);
     refuse_if_unsettled(s, &search);
     if (is_crowded(&search))
         search.count = 0;
-    /* A warm start holds only while the block has one mode, which has not jumped. */
-    const int alone = search.count == 1 && search.maxima == 1;
-    if (s->warm && !(alone && fabs(search.modes[LOG_VOLUME] - s->peaks[b][LOG_VOLUME]) < 0.5 * d &&
-                     squared_distance(&search, search.modes, CENTRE(s->peaks[b])) < 25 + 4 * d))
-        s->has_jumped = 1;
-    s->is_plain &= alone;
+    s->is_plain &= search.count == 1 && search.maxima == 1 && block->reals == d;
     copy_reals(s->peaks[b], search.modes, MODE_SIZE(d));
-    if (s->has_jumped)
-        return;
 
     /* Weighing changes the components, and a further search needs the modes as they were. */
     real *peaks = TAKE(real, capacity * MODE_SIZE(d));
@@ -311,10 +302,12 @@ static void find_pilot(Sampler *s, int count)
                        moments + 2 * parameters, moments + 3 * parameters, count, count, 0, 1};
     for (int n = 0; n < count; n++)
         weights[n] = 1;
-    s->is_plain = 1, s->has_jumped = 0;
-    for (int b = 0; b < model->block_count && !s->has_jumped; b++) {
+    s->is_plain = 1;
+    for (int b = 0; b < model->block_count; b++) {
         char *top = s->top;
-        if (!enumerate(s, model->blocks + b))
+        if (enumerate(s, model->blocks + b))
+            s->is_plain = 0;
+        else
             search_block(s, b);
         s->top = s->pilot.listed ? s->top : top;
     }

@@ -8,6 +8,7 @@
 #define MOST_STILL_STEPS 2e6
 #define ATTEMPTS 3
 #define FAR_SCORE 6
+#define CHEAP_STEP 2000 /* nodes, of which a core evaluates about as many in a cycle */
 
 static int is_required(const Sampler *s, int v)
 {
@@ -37,6 +38,24 @@ static void derive(Sampler *s, size_t from)
     }
 }
 
+/* Whether the engine's own sums can take over from the draws, once those have shown that the chains mix. */
+static int has_sums(const Sampler *s)
+{
+    return s->engine->moments && !s->program->model.derived && !s->settings.draws;
+}
+
+/* The error of an sd that the draws themselves must reach. */
+static double drawn_sd_error(const Sampler *s) { return (has_sums(s) ? 3 : 1) * MAX_SD_ERROR; }
+
+static int disagrees(const Sampler *s, int p, double sd_error)
+{
+    const bg_summary *found = s->summaries + p;
+    const double allowed = 0.03 + 4 *
+        sqrt(square(s->pilot.errors[p]) + square(real_min(found->sd_error, sd_error)) + 1 / found->ess);
+    return found->expected_sd > 0 && (fabs(log(found->sd / found->expected_sd)) > allowed ||
+                                      fabs(found->mean - found->expected_mean) > allowed * found->expected_sd);
+}
+
 /* Summarise a value, and return by what factor the draws must grow before it has converged. */
 static double judge(Sampler *s, int v, double ess)
 {
@@ -55,14 +74,10 @@ static double judge(Sampler *s, int v, double ess)
         return found->failings = BG_UNKNOWN, 8;
     factors[0] = ess / found->ess;
     factors[1] = (found->r_hat - 1) / (MAX_R_HAT - 1);
-    factors[2] = square(found->sd_error / MAX_SD_ERROR);
-    if (parameter && found->expected_sd > 0) {
-        const double allowed = 0.03 + 4 *
-            sqrt(square(s->pilot.errors[v]) + square(real_min(found->sd_error, MAX_SD_ERROR)) + 1 / found->ess);
-        const double gap = real_max(fabs(log(found->sd / found->expected_sd)),
-                                    fabs(found->mean - found->expected_mean) / found->expected_sd);
-        factors[3] = draws_for_sd(s, v, 1.5 * MAX_SD_ERROR) / found->ess;
-        factors[4] = gap > allowed ? 3 : 0;
+    factors[2] = square(found->sd_error / drawn_sd_error(s));
+    if (parameter) {
+        factors[3] = draws_for_sd(s, v, 1.5 * drawn_sd_error(s)) / found->ess;
+        factors[4] = 3 * disagrees(s, v, drawn_sd_error(s));
     }
     for (int k = 0; k < 5; k++)
         found->failings |= factors[k] > 1 ? BG_LOW_ESS << k : 0, most = real_max(most, factors[k]);
@@ -86,7 +101,7 @@ static int strays(Sampler *s)
     double *scores = TAKE(double, program->axis_count);
     int count = 1, far = program->axis_count;
     /* Nearly always a glance finds none at all. */
-    for (int most = 400; most <= 20000 && far; most *= 7) {
+    for (int most = s->report.stride < 4000 ? 57 : 400; most <= 20000 && far; most *= 7) {
         const double *states = some_draws(s, most, &count);
         far = 0;
         for (int i = 0; i < count; i++) {
@@ -116,6 +131,15 @@ static void extend(Sampler *s, int32_t warmup, int32_t draws)
     derive(s, had);
 }
 
+/* The effective draws for a first look. A long run is worth a short one first, to see whether the proposal will do. */
+static double goal_of(const Sampler *s, double ess)
+{
+    double goal = real_max(ess, ESS_PER_CHAIN * s->report.chains);
+    for (int p = 0; p < s->program->model.parameters; p++)
+        goal = real_max(goal, real_min(draws_for_sd(s, p, drawn_sd_error(s)), 4 * ESS_PER_CHAIN * s->report.chains));
+    return goal;
+}
+
 /* Draw under one proposal until done. Unless this is the `last` attempt, return 0 if it needs a better fit. */
 static int converge(Sampler *s, double ess, int last)
 {
@@ -123,16 +147,15 @@ static int converge(Sampler *s, double ess, int last)
     const Model *model = &s->program->model;
     bg_report *report = &s->report;
     const int values = model->parameters + model->derived;
-    double goal = real_max(ess, ESS_PER_CHAIN * report->chains), enough = 0;
+    double enough = 0;
     int disagreements = 0;
     /* Where the settings could be meant to repeat a core's draws, the CPU thins as a core must. */
     const int least_thin = s->engine->on_cpu && !settings->chains && !settings->draws ? 1 : s->program->least_thin;
-    report->thin = settings->thin ? settings->thin : (int32_t)within(s->memory / 2, least_thin, 0xFFFF);
-    /* A long run is worth a look at a short one first, which shows whether the proposal will do. */
-    for (int p = 0; p < model->parameters; p++)
-        goal = real_max(goal, real_min(draws_for_sd(s, p, MAX_SD_ERROR), 4 * ESS_PER_CHAIN * report->chains));
+    /* Beside a core, the host takes longer over a draw than the core over a step. */
+    const double apart = has_sums(s) && ess == settings->ess && s->step_cost < CHEAP_STEP ? 1 + s->memory : s->memory / 2;
+    report->thin = settings->thin ? settings->thin : (int32_t)within(apart, least_thin, 0xFFFF);
     const double planned = 2 *
-        ceil(0.61 * goal / report->chains * real_max(1, (s->memory + report->thin - 1) / report->thin));
+        ceil(0.61 * goal_of(s, ess) / report->chains * (1 + (s->memory - 1) / report->thin / (1 + (report->thin > s->memory))));
     forget_draws(s);
     extend(s, settings->warmup < 0 ? (int32_t)ceil(8 * s->memory) : settings->warmup,
            settings->draws ? settings->draws
@@ -216,25 +239,35 @@ static void check_reach(Sampler *s)
 static void add_moments(Sampler *s)
 {
     const int parameters = s->program->model.parameters;
-    const double steps = (double)s->report.draws * s->report.thin;
-    double *means = TAKE(double, 2 * parameters), *variances = means + parameters, least = REAL_INFINITY;
-    for (int p = 0; p < parameters; p++)
-        least = real_min(least, s->summaries[p].ess);
-    const double more = ceil(steps * (s->settings.ess / least - 1)), share = more / (steps + more);
-    if (!(more > 0))
+    const double steps = (double)s->report.stride * s->report.thin;
+    double *means = TAKE(double, 2 * parameters), *variances = means + parameters, factor = 1;
+    for (int p = 0; p < parameters; p++) {
+        const double wanted = real_max(s->settings.ess, draws_for_sd(s, p, 1.5 * MAX_SD_ERROR));
+        factor = real_max(real_max(factor, wanted / s->summaries[p].ess),
+                          square(s->summaries[p].sd_error / MAX_SD_ERROR));
+    }
+    const double more = ceil(steps * (factor - 1)), share = more / (steps + more);
+    if (!more)
         return;
-    if (more * s->report.chains >= 0x1p32 ||
-        s->engine->moments(s->engine->context, (int32_t)real_min(more, INT32_MAX), means, variances))
+    /* A long way is worth all the engine's chains. They begin at draws, and so need no warm-up. */
+    if (factor > 2 && !s->settings.chains && s->engine->chains > s->running) {
+        int count;
+        const double *states = some_draws(s, 2 * s->engine->chains, &count);
+        start_at(s, states, count < s->engine->chains ? count : s->engine->chains);
+    }
+    if (more >= 0x1p32 || s->engine->moments(s->engine->context, (int32_t)ceil(more / s->running), means, variances))
         fail(s, BG_ENGINE_FAILED, 0);
-    s->report.steps += (int64_t)more * s->report.chains;
+    s->report.steps += (int64_t)more;
     for (int p = 0; p < parameters; p++) {
         bg_summary *found = s->summaries + p;
         const double unit = s->program->values[p].unit, shift = means[p] * unit - found->mean;
         const double sd = sqrt((1 - share) * square(found->sd) + share * variances[p] * unit * unit + share *
                                (1 - share) * shift * shift);
-        if (fabs(shift) > (0.02 + 5 / sqrt(found->ess)) * sd || fabs(sd - found->sd) > 0.1 * sd)
-            found->failings = BG_DISAGREES, fail(s, BG_NOT_CONVERGED, 0);
+        const int changed = fabs(shift) > (0.02 + 5 / sqrt(found->ess * share)) * sd ||
+            fabs(sd - found->sd) > 5 * real_max(found->sd_error, MAX_SD_ERROR) * sd;
         found->mean += share * shift, found->sd = sd, found->ess /= 1 - share, found->sd_error *= sqrt(1 - share);
+        if (changed || disagrees(s, p, MAX_SD_ERROR))
+            found->failings = BG_DISAGREES, fail(s, BG_NOT_CONVERGED, 0);
     }
 }
 
@@ -242,67 +275,101 @@ static void add_moments(Sampler *s)
 static int pilot_size(const Sampler *s, double ess)
 {
     const Model *model = &s->program->model;
-    int size = (int)within(ess / 8, 1024, 2048) + 16 * model->parameters;
+    int size = (int)within(ess / 8, s->engine->moments ? 512 : 1024, 2048) + 16 * model->parameters;
     for (int b = 0; b < model->block_count; b++)
         if (model->blocks[b].terrain == RUGGED && (model->block_count > 1 || model->blocks[b].reals))
             size = (int)real_max(size, within(4096 + 256 * (model->blocks[b].size - 4), 4096, 12288));
     return size;
 }
 
-static void sample(Sampler *s, const bg_engine *engine, const bg_array *data, const bg_settings *settings)
+/* Make room for the draws. With its sums to fall back on, an engine runs no more chains than the judged draws need. */
+static void prepare_chains(Sampler *s, double ess)
 {
+    const bg_engine *engine = s->engine;
     const Model *model = &s->program->model;
     const int values = model->parameters + model->derived;
-    const double ess = engine->moments && !model->derived && !settings->draws ? real_min(settings->ess, JUDGED_ESS)
-        : settings->ess;
-    s->engine = engine, s->settings = *settings, s->random = settings->seed, s->hasty = 0;
-    s->warm = settings->warm && s->may_resume, s->may_resume = 0;
-    take_data(s, data);
-    if (s->warm)
-        find_pilot(s, (int)real_min(pilot_size(s, ess), 192 + 48 * model->parameters + ess / 16));
-    if (!s->warm || s->has_jumped)
-        s->warm = 0, s->top = s->floor, find_pilot(s, pilot_size(s, ess));
-    s->report.warm = s->warm;
-    measure_at_pilot(s, 0);
-    /* With a fixed number of draws, a far tail that is cut off spoils only the mean and sd, which then count as
-       unfinished. It must not hold much of the mass. */
-    const double cut_variance = settings->draws ? s->report.cut_off : 0;
-    s->report.cut_off = settings->draws ? s->cut_mass : s->report.cut_off;
-    demand_precision(s);
-    fit_proposal(s, s->pilot.states, s->pilot.count, s->pilot.effective);
-
-    const int chains = s->report.chains = settings->chains ? settings->chains : engine->chains;
+    const int usual = engine->moments ? (int)real_min(engine->chains, real_max(8, ess / ESS_PER_CHAIN)) : engine->chains;
+    const int chains = s->report.chains = s->settings.chains ? s->settings.chains : usual;
     s->step_cost = step_cost(s), s->step_limit = engine->patience / s->step_cost;
     s->standing = TAKE(double, chains * model->parameters), s->draws = TAKE(double, 0);
     s->report.values = s->draws;
     for (int c = 0; c < chains; c++)
-        stand_at_pilot(s, c, c);
+        stand_at_pilot(s, c, c % s->pilot.count);
     const double bytes = (double)(s->end - s->top), most = real_min(MAX_VALUES / values, bytes / (8 * values + 8));
     s->room = (int32_t)(real_max(bytes / (8 * values + 44) - 2048,
                                  real_min(most, (bytes - DIAGNOSTIC_BYTES(most)) / (8 * values))) / chains);
     s->room = (int32_t)real_min(s->room, MAX_VALUES / values / chains);
-    if (s->room < (settings->draws ? settings->draws : MIN_DRAWS))
+    if (s->room < (s->settings.draws ? s->settings.draws : MIN_DRAWS))
         fail(s, BG_NO_ROOM, s->room);
+}
 
-    if (!s->warm)
-        warm_up(s, ess);
-    for (int attempt = 1; !converge(s, ess, attempt == ATTEMPTS); attempt++)
-        learn(s, s->report.thin);
+static void conclude_run(Sampler *s, double cut_variance)
+{
     check_reach(s);
     s->report.cut_off = real_max(s->report.cut_off, cut_variance);
-    if (!settings->draws)
+    if (!s->settings.draws)
         demand_precision(s);
-    if (ess < settings->ess)
+    if (has_sums(s))
         add_moments(s);
-    for (int v = 0; v < values; v++)
+    for (int v = 0; v < s->program->model.parameters + s->program->model.derived; v++)
         if (is_required(s, v) && (s->summaries[v].failings || s->report.cut_off > MAX_LOST))
             fail(s, BG_UNFINISHED, v);
-    s->may_resume = s->is_plain && !s->pilot.listed;
+}
+
+static void start_cold(Sampler *s, const bg_array *data, double ess)
+{
+    forget_all(s);
+    take_data(s, data);
+    find_pilot(s, pilot_size(s, ess));
+    measure_at_pilot(s, 0);
+    /* With a fixed number of draws, a far tail that is cut off spoils only the mean and sd, which then count as
+       unfinished. It must not hold much of the mass. */
+    const double cut_variance = s->settings.draws ? s->report.cut_off : 0;
+    s->report.cut_off = s->settings.draws ? s->cut_mass : s->report.cut_off;
+    demand_precision(s);
+    fit_proposal(s, s->pilot.states, s->pilot.count, s->pilot.effective);
+
+    char *kept = reserve_stream(s);
+    prepare_chains(s, ess);
+    warm_up(s, ess);
+    for (int attempt = 1; !converge(s, ess, attempt == ATTEMPTS); attempt++)
+        learn(s, s->report.thin);
+    conclude_run(s, cut_variance);
+    s->stream.top = kept;
+}
+
+/* It fails with BG_NOT_CONVERGED wherever these data call for a cold start. */
+static void start_warm(Sampler *s, const bg_array *data, double ess)
+{
+    s->top = s->stream.top;
+    if (!s->stream.has_begun && !begin_stream(s))
+        fail(s, BG_NOT_CONVERGED, 0);
+    take_data(s, data);
+    if (!follow_peaks(s))
+        fail(s, BG_NOT_CONVERGED, 0);
+    s->report.warm = s->report.modes = 1;
+    prepare_chains(s, ess);
+    s->step_limit = real_min(s->step_limit, 4 * s->memory * real_max(goal_of(s, ess), 2 * JUDGED_ESS));
+    if (!converge(s, ess, 0))
+        fail(s, BG_NOT_CONVERGED, 0);
+    /* The formats suited a posterior of this width, so only their reach is in doubt. */
+    if (s->report.overflows)
+        measure_at_pilot(s, 0);
+    conclude_run(s, 0);
+}
+
+static bg_status try_start(Sampler *s, void (*start)(Sampler *, const bg_array *, double), const bg_array *data)
+{
+    ATTEMPT(s, start(s, data, has_sums(s) ? real_min(s->settings.ess, JUDGED_ESS) : s->settings.ess));
 }
 
 bg_status bg_sample(bg_sampler *s, const bg_engine *engine, const bg_array *data, const bg_settings *settings)
 {
-    ATTEMPT(s, sample(s, engine, data, settings));
+    s->engine = engine, s->settings = *settings, s->random = settings->seed, s->hasty = 0;
+    if (settings->warm && !settings->draws && s->stream.top &&
+        (try_start(s, start_warm, data) == BG_CONVERGED || s->status == BG_ENGINE_FAILED))
+        return s->status;
+    return try_start(s, start_cold, data);
 }
 
 const bg_report *bg_report_of(const bg_sampler *s) { return &s->report; }
@@ -311,11 +378,10 @@ const bg_summary *bg_summary_of(const bg_sampler *s, int32_t value) { return s->
 double bg_quantile(bg_sampler *s, int32_t value, double share)
 {
     const size_t count = s->report.stride;
-    double *copy = (double *)(s->top + (-(uintptr_t)s->top & 7));
+    double *spare = (double *)(s->top + (-(uintptr_t)s->top & 7));
     if (!count || (size_t)(s->end - s->top) / 8 <= count || !is_finite(s->summaries[value].mean))
         return REAL_NAN;
-    memcpy(copy, draws_of(s, value), count * sizeof *copy);
-    return select_rank(copy, count, (size_t)within(share * (double)count, 0, (double)(count - 1)));
+    return find_rank(draws_of(s, value), count, (size_t)within(share * (double)count, 0, (double)(count - 1)), spare);
 }
 
 const char *bg_explain(bg_status status)

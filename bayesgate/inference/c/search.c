@@ -131,7 +131,7 @@ static int is_crowded(const Search *s) { return !BLOCK(s)->reals && less(REAL(0.
 
 static int is_finished(Search *s)
 {
-    const int32_t wanted = BLOCK(s)->terrain == CONCAVE ? !s->count * 4
+    const int32_t wanted = BLOCK(s)->terrain == CONCAVE || s->is_warm > 1 ? !s->count * 4
                            : !is_rugged(s) ? listed_rounds(s) + (s->maxima > 1 ? 18 : s->is_warm ? 0 : 6)
                                : s->maxima < MANY_MAXIMA ? 64 : 160;
     const int tired = s->quiet >= 2 && s->work - s->quiet_work > (s->quiet < 40 ? 8 : 1) * s->patience;
@@ -524,7 +524,7 @@ static void end_pairs(Search *s)
         end_climb(s);
     } else if (s->iteration++ > MOST_ITERATIONS || s->sinking > 8 || !is_finite(distance) || has_collapsed(s)) {
         reach_peak(s, 0);
-    } else if ((less(distance, s->holding ? REAL(1) : REAL(0.05)) &&
+    } else if ((less(distance, s->holding ? REAL(1) : s->is_warm ? REAL(0.002) : REAL(0.05)) &&
                 (right || (s->holding && s->kind != ALONG_TAIL))) || s->stalls > (right ? 0 : 20)) {
         take_turn(s, 1);
     } else {
@@ -659,17 +659,29 @@ static void begin_mode_search(Search *s, uint64_t seed)
     begin_starts(s);
 }
 
-/* For a warm start, after that: the first climb is from the mode of earlier data, and a smooth block that had no
-   other mode and no bent tail is spared the random starts and the walks. */
-HOT void resume_from(Search *s, const real *mode)
+/* For a warm start, after that: the first climb is from the mode of earlier data, which had no other. A smooth block
+   is then spared the random starts and the walks. If the data are `near` those that were searched, that climb is all:
+   a peak that such a small change could raise to the top would have been a lesser peak before. */
+#define NEAR_SHARE 20 /* near is within one part in so many of a datum's range */
+
+HOT void resume_from(Search *s, const real *mode, int near)
 {
     const int d = s->size;
     for (int j = 0; j < d; j++)
         s->winner[j] = CENTRE(mode)[j], s->winner[d + j] = REAL(0);
     assess(s, s->winner, 0, 1, 1, &s->best);
-    s->is_warm = 1;
+    s->is_warm = 1 + near;
     begin_climb(s, mode);
     copy_reals(ROOT(s->here), ROOT(mode), ENTRY(d, 0));
+}
+
+/* Whether that found one peak again, within about five sds of the earlier one and of much the same width. */
+HOT int is_much_the_same(const Search *s, const real *mode)
+{
+    const int d = s->size;
+    return s->outcome == SEARCH_SETTLED && s->count == 1 && s->maxima == 1 &&
+        less(real_abs(sub(s->modes[LOG_VOLUME], mode[LOG_VOLUME])), mul(whole(d), REAL(0.5))) &&
+        less(squared_distance(s, s->modes, CENTRE(mode)), whole(25 + 4 * d));
 }
 
 /* Evaluate up to LANES points, and begin the next phase if they were the last. */

@@ -1,11 +1,11 @@
 /* ---- The stages one by one, for the compiler and for tests ---- */
 
-bg_status bg_take_data(bg_sampler *s, const bg_array *data) { ATTEMPT(s, take_data(s, data)); }
+bg_status bg_take_data(bg_sampler *s, const bg_array *data) { ATTEMPT(s, (forget_all(s), take_data(s, data))); }
 
 /* A hasty search is good enough to choose formats by. */
 bg_status bg_search(bg_sampler *s, uint64_t seed, int32_t count, int32_t hasty)
 {
-    ATTEMPT(s, (s->random = seed, s->hasty = hasty, s->warm = s->may_resume = 0, find_pilot(s, count)));
+    ATTEMPT(s, (s->random = seed, s->hasty = hasty, find_pilot(s, count)));
 }
 
 const Pilot *bg_pilot_of(const bg_sampler *s) { return &s->pilot; }
@@ -59,7 +59,7 @@ int32_t bg_search_size(int32_t size, int32_t modes) { return SEARCH_SIZE(size, m
 static void count_regions(Sampler *s, const double *values, int32_t axes, int32_t count, int32_t *used)
 {
     Region regions[MOST_SHAPES];
-    s->top = s->floor;
+    forget_all(s);
     int32_t *order = TAKE(int32_t, count);
     for (int32_t i = 0; i < count; i++)
         order[i] = i;

@@ -14,6 +14,15 @@ typedef struct {
     int32_t move, block;
 } MoveKind;
 
+/* What a cold start leaves for warm ones. It lies below `top`. */
+typedef struct {
+    char *top;         /* NULL if there is nothing */
+    bg_array *data;    /* those that were last searched */
+    double *places;    /* [parameter][PLACES]: its value and sd at the last peak, and at the one that was fitted */
+    double *knots;     /* of the one shape, as it was fitted, and then its centres */
+    int has_begun;     /* whether `places` and `knots` are filled in */
+} Stream;
+
 struct bg_sampler {
     const bg_program *program;
     char *top, *floor, *end; /* memory is taken at `top`, and all above `floor` is free again with new data */
@@ -27,9 +36,9 @@ struct bg_sampler {
     double *lower, *upper;
     Pilot pilot;
     real **peaks; /* of each block, the first mode that the last search found */
-    int32_t hasty, warm, has_jumped;
+    int32_t hasty;
     int32_t is_plain; /* whether each block had only that one */
-    int32_t may_resume;
+    Stream stream;
     double cut_mass; /* the part of the report's `cut_off` that is of the mass */
 
     Shape *shapes;   /* [switch][region] */
@@ -38,7 +47,8 @@ struct bg_sampler {
     const bg_engine *engine;
     bg_settings settings;
     MoveKind kinds[32];
-    int32_t kind_count, running, data_loaded, room;
+    int32_t kind_count, data_loaded, room;
+    int32_t running; /* the chains that are under way with the present proposal */
     double *standing; /* [chain][parameter]: where the chains begin */
     double *draws;
     double memory, step_limit, step_cost;
@@ -148,11 +158,13 @@ bg_sampler *bg_begin(void *memory, size_t bytes, const bg_program *program)
     return s;
 }
 
+static void forget_all(Sampler *s) { s->top = s->floor, s->stream.top = NULL; }
+
 /* Check the data, reduce them, and put what the graph reads of them into its formats. */
 static void take_data(Sampler *s, const bg_array *data)
 {
     const bg_program *program = s->program;
-    s->top = s->floor, s->data = data, s->data_loaded = s->running = 0;
+    s->data = data, s->data_loaded = s->running = 0;
     memset(&s->report, 0, sizeof s->report);
     for (int32_t n = 0; n < program->data; n++) {
         const Declaration *declared = program->declarations + n;
@@ -176,12 +188,12 @@ static void take_data(Sampler *s, const bg_array *data)
     }
     for (int32_t t = 0; t < program->table_count; t++) {
         const Table *table = program->tables + t;
-        const double scale = ldexp(1, table->fraction);
+        const double scale = power_of_two(table->fraction);
         for (int32_t row = 0; table->column >= 0 && row < column_length(s, table->column); row++) {
-            const double word = rint(s->columns[table->column][row] * scale);
-            if (!(word >= (double)table->low && word <= (double)table->high))
+            const double real_word = s->columns[table->column][row] * scale;
+            const int64_t word = s->words[t][row] = nearest_word(real_word);
+            if (!(fabs(real_word) < 0x1p51) || word < table->low || word > table->high)
                 fail(s, BG_DATA_OVERFLOW, t);
-            s->words[t][row] = (int64_t)word;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 typedef int (*Load)(void *context, int32_t table, const int64_t *words, int32_t count);
 
-static int64_t log_word(double log_ratio) { return (int64_t)rint(real_max(log_ratio * WEIGHT_ONE, -LOG_LIMIT)); }
+static int64_t log_word(double log_ratio) { return nearest_word(real_max(log_ratio * WEIGHT_ONE, -LOG_LIMIT)); }
 
 /* The log slope in each segment of an axis, less the greatest, which is returned. That of the first axis takes in
    the gain of the others. */
@@ -50,7 +50,7 @@ static void load_proposal(Sampler *s, Load load, void *context)
 #define PUT(table, count, word) \
     do { \
         for (int n = 0; n < (count); n++) \
-            words[n] = (int64_t)(word); \
+            words[n] = nearest_word(word); \
         put_table(s, load, context, table, words, count); \
     } while (0)
     for (int j = 0; j < axes; j++) {
@@ -119,7 +119,7 @@ static const Shape *scores_of(Sampler *s, const double *state, double *scores)
     const Shape *shape = s->shapes + (program->switches > 1 ? cell_of(program->groups, state) * program->regions : 0);
     double gain = 1;
     for (int j = 0; j < axes; j++)
-        take_column(s, state, 1, program->axes[j].parameter, ldexp(1, program->axes[j].fraction), scores + j);
+        take_column(s, state, 1, program->axes[j].parameter, power_of_two(program->axes[j].fraction), scores + j);
     for (int r = 1, inside = 0; r < program->regions && shape[1].slots && !inside; r++) {
         inside = 1;
         for (int j = 0; j < axes; j++)

@@ -50,24 +50,23 @@ static int use_usual_moves(Sampler *s)
     return tabled;
 }
 
-/* Begin anew, each chain from where it stood, unless they are running under the present proposal. */
-static void start_chains(Sampler *s)
+/* Begin new chains at some states. Tables are loaded unless chains were running under them. */
+static void start_at(Sampler *s, const double *states, int chains)
 {
     const bg_engine *engine = s->engine;
-    const int dimensions = dimensions_of(s->program), chains = s->report.chains;
-    if (s->running)
-        return;
+    const int dimensions = dimensions_of(s->program);
     char *top = s->top;
     uint16_t *points = TAKE(uint16_t, dimensions * chains);
     uint8_t *moves = TAKE(uint8_t, dimensions * MAX_MOVES);
     const int32_t period = bg_schedule(s->kinds, s->kind_count, dimensions, random_bits(&s->random), moves);
-    locate(s, s->standing, chains, points);
+    locate(s, states, chains, points);
     if (!s->data_loaded)
         load_data(s, engine->load, engine->context);
-    load_proposal(s, engine->load, engine->context);
+    if (!s->running)
+        load_proposal(s, engine->load, engine->context);
     if (engine->start(engine->context, points, chains, moves, period, dimensions, (uint32_t)random_bits(&s->random)))
         fail(s, BG_ENGINE_FAILED, 0);
-    s->running = s->data_loaded = 1, s->top = top;
+    s->running = chains, s->data_loaded = 1, s->top = top;
 }
 
 static double *draws_of(const Sampler *s, int value) { return s->draws + (size_t)value * s->report.stride; }
@@ -85,7 +84,8 @@ static int64_t draw_more(Sampler *s, int32_t warmup, int32_t draws, int32_t thin
     bg_report *report = &s->report;
     const size_t had = (size_t)report->draws * report->chains, more = (size_t)draws * report->chains;
     int64_t counts[2] = {0, 0};
-    start_chains(s);
+    if (!s->running)
+        start_at(s, s->standing, report->chains);
     s->top = (char *)s->draws;
     take(s, had + more, (size_t)(model->parameters + model->derived) * sizeof(double));
     for (int v = model->parameters + model->derived - 1; v > 0; v--)
@@ -96,7 +96,8 @@ static int64_t draw_more(Sampler *s, int32_t warmup, int32_t draws, int32_t thin
     for (int p = 0; p < model->parameters; p++) {
         double *restrict x = draws_of(s, p) + had;
         const double unit = s->program->values[p].unit;
-        for (size_t i = 0; i < (unit == 1 ? 0 : more); i++)
+        const size_t scaled = unit == 1 ? 0 : more;
+        UNROLLED for (size_t i = 0; i < scaled; i++)
             x[i] *= unit;
     }
     report->steps += report->chains * (warmup + (int64_t)draws * thin), report->overflows += counts[1];
@@ -218,7 +219,7 @@ static void try_moves(Sampler *s)
 static void warm_up(Sampler *s, double ess)
 {
     const int chains = s->report.chains;
-    int length = FIRST_ROUND / chains > 32 ? FIRST_ROUND / chains : 32, thin = 1, tried = 0;
+    int length = (int)within(FIRST_ROUND / chains, 32, s->engine->moments ? 64 : FIRST_ROUND), thin = 1, tried = 0;
     s->memory = 1.1;
     if (use_usual_moves(s))
         return;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from bayesgate.program.c.memory import SHARED_WORK, UNBROKEN_WORK, TableMemory, 
 class _Run(ctypes.Structure):
     _fields_ = [(name, ctypes.c_void_p) for name in ("tables", "plans", "states", "out")] + [
         (name, ctypes.c_int64)
-        for name in ("period", "seed", "chains", "groups", "first_kept", "draws", "thin")
+        for name in ("period", "seed", "chains", "groups", "first_kept", "stride", "thin")
     ]
 
 
@@ -72,14 +73,15 @@ class Native:
         self._run, self._step = _Run(*addresses, None, len(moves), seed, count, groups), 0
 
     def run(self, warmup: int, draws: int, thin: int) -> Batch:
-        run, graph, halves = self._run, self._graph, self._kernel.value_bits // 32
-        out = np.empty((halves, len(graph.values), draws, run.groups * self._lanes), np.int32)
-        run.out, run.first_kept, run.draws, run.thin = (
-            out.ctypes.data,
-            self._step + warmup + thin - 1,
-            draws,
-            thin,
-        )
+        out = np.empty((len(self._graph.values), draws, self._run.chains))
+        counts = self.run_into(out, warmup, thin)
+        return Batch(out.astype(np.int64).T, *counts)
+
+    def run_into(self, out: Array, warmup: int, thin: int) -> list[int]:
+        """As `run`, into doubles of shape (parameters, draws, chains). Returns the batch's two counts."""
+        run, graph, draws = self._run, self._graph, out.shape[1]
+        run.out, run.stride = out.ctypes.data, out.strides[0] // out.itemsize
+        run.first_kept, run.thin = self._step + warmup + thin - 1, thin
         counts, first = np.zeros((run.groups, 2), np.int64), self._step
         self._step += warmup + draws * thin
 
@@ -90,12 +92,11 @@ class Native:
         cost = run.chains * (len(graph.nodes) + sum(map(int.__mul__, rows, self._sizes)))
         shared = cost * (self._step - first) > SHARED_WORK and min(self._threads, run.groups) > 1
         stride = max(1, int(UNBROKEN_WORK / cost))
-        with ThreadPoolExecutor(self._threads) as pool:
+        with ThreadPoolExecutor(self._threads) if shared else nullcontext() as pool:
             for begin in range(first, self._step, stride):
                 job = partial(advance, begin, min(begin + stride, self._step))
-                list((pool.map if shared else map)(job, range(run.groups)))
-        values = out[0] if halves == 1 else out[1].astype(np.int64) << 32 | out[0].view(np.uint32)
-        return Batch(values[:, :, : run.chains].T, *counts.sum(axis=0).tolist())
+                list((pool.map if pool else map)(job, range(run.groups)))
+        return counts.sum(axis=0).tolist()
 
     def _plan(self, moves: list[int]) -> list[int]:
         moved = [(j, move) for j, move in enumerate(moves) if move != HOLD]

@@ -23,15 +23,11 @@ _BLOCK_LINES = 150
 
 @dataclass(frozen=True)
 class Kernel:
-    """Attributes:
-    slots: The vectors in a state.
-    value_bits: Whether parameters are recorded in 32 bits, or in two words each.
-    """
+    """A state is `slots` vectors."""
 
     source: str
     units: tuple[Unit, ...]
     slots: int
-    value_bits: int
 
 
 def write_kernel(graph: StepGraph) -> Kernel:
@@ -55,15 +51,15 @@ def write_kernel(graph: StepGraph) -> Kernel:
         signature = f"static void unit_{number}(v32 *restrict state, const int32_t *const *restrict tables)"
         parts.append(function(signature, in_blocks(body)))
         entries.append(f"{{unit_{number}, {first}, {end}}}")
-    recorded = [slots[position] + half for half in range(value_bits // 32) for position in graph.values]
-    numbers = {"SLOTS": end, "RECORDED": len(recorded)} | {name: slots[p] for name, p in outcomes.items()}
+    numbers = {"SLOTS": end, "VALUES": len(graph.values), "VALUE_BITS": value_bits}
+    numbers |= {name: slots[position] for name, position in outcomes.items()}
     parts += [
         f"enum {{ {', '.join(f'{name} = {number}' for name, number in numbers.items())} }};",
         f"static const Unit UNITS[] = {{{', '.join(entries)}}};",
-        f"static const int RECORDED_SLOTS[] = {{{', '.join(map(str, recorded))}}};\n",
+        f"static const int VALUE_SLOTS[] = {{{', '.join(str(slots[p]) for p in graph.values)}}};\n",
         (_FOLDER / "chains.c").read_text(),
     ]
-    return Kernel("\n".join(parts), tuple(units), end, value_bits)
+    return Kernel("\n".join(parts), tuple(units), end)
 
 
 def in_blocks(body: list[str]) -> list[str]:

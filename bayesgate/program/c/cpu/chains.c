@@ -12,8 +12,8 @@ typedef struct {
        and the number of units to recompute, followed by those. */
     const int32_t *const *plans;
     v32 *states;
-    int32_t *out; /* [RECORDED][draws][groups x LANES] */
-    int64_t period, seed, chains, groups, first_kept, draws, thin;
+    double *out; /* [VALUES][draws][chains], with `stride` from one value to the next */
+    int64_t period, seed, chains, groups, first_kept, stride, thin;
 } Run;
 
 INLINE v32 accepts(const v32 *now, const v32 *next)
@@ -24,6 +24,24 @@ INLINE v32 accepts(const v32 *now, const v32 *next)
     const v32 likely = join((v64)(evens > pair_even(now[WEIGHT], now[WEIGHT + 1])),
                             (v64)(odds > pair_odd(now[WEIGHT], now[WEIGHT + 1])));
     return next[FAULTS] < now[FAULTS] - likely;
+}
+
+/* A value of 64 bits has its high half in the next slot. Doubles hold it exactly. */
+INLINE void record(const Run *run, const v32 *now, int64_t group, int64_t draw)
+{
+    typedef double doubles __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
+    const int64_t lanes = run->chains - group * LANES;
+    double *out = run->out + draw * run->chains + group * LANES;
+    for (int k = 0; k < VALUES; k++, out += run->stride) {
+        const v32 *word = now + VALUE_SLOTS[k];
+        doubles value = __builtin_convertvector(word[0], doubles);
+        if (VALUE_BITS == 64)
+            value += 0x1p32 * __builtin_convertvector(word[1] - (word[0] >> 31), doubles);
+        if (lanes >= LANES)
+            *(doubles *)out = value;
+        else
+            __builtin_memcpy(out, &value, (unsigned)lanes * sizeof *out);
+    }
 }
 
 /* Take the steps from `begin` up to `end` in one group, and add to its counts of impossible draws and of
@@ -64,9 +82,7 @@ void advance(const Run *run, int64_t group, int64_t begin, int64_t end, int64_t 
                 now[slot] = next[slot] = CHOOSE(accepted, next[slot], now[slot]);
 
         if (step == run->first_kept + draw * run->thin) {
-            unaligned *const out = (unaligned *)run->out + draw++ * run->groups + group;
-            for (int k = 0; k < RECORDED; k++)
-                out[k * run->draws * run->groups] = now[RECORDED_SLOTS[k]];
+            record(run, now, group, draw++);
             impossible -= now[FAULTS] > 0;
         }
     }
