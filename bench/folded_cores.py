@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import time
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,9 +13,8 @@ from bayesgate.fixed.graph import Words
 from bayesgate.fixed.sweeps import LENGTHS
 from bayesgate.inference.hamiltonian_sampling import HamiltonianRunner
 from bayesgate.program.c.sweeps import NativeSweeps
-from bayesgate.program.frontend.source import Source
 from bayesgate.program.hamiltonian import compile_hamiltonian
-from bench.references import SHARED, Reference, references
+from bench.references import Reference, references
 from rtl.flow.simulation import Simulation
 from rtl.flow.verilog import elaborate
 from rtl.flow.yosys import synthesise
@@ -58,18 +55,16 @@ class Counted(NativeSweeps):
         return buffers
 
 
-def programs() -> Iterator[tuple[Reference, Source]]:
-    yield from ((each, each.source) for each in references("posteriordb") if each.name in ("arma", "garch"))
-    for path in (*SHARED.glob("awkward/hmm-example.ppl"), *sorted(SHARED.glob("large/*.ppl"))):
-        data, right = (json.loads(path.with_suffix(end).read_bytes()) for end in (".json", ".right.json"))
-        moments = {name: (value["mean"], value["sd"]) for name, value in right["posterior"].items()}
-        yield Reference(path.stem, data, moments), Source.read(path)
+def programs() -> list[Reference]:
+    recurrences = ("arma", "garch", "hmm-example")
+    others = [*references("posteriordb"), *references("awkward")]
+    return [*(each for each in others if each.name in recurrences), *references("large")]
 
 
-def measure(reference: Reference, source: Source, in_verilog: bool) -> dict[str, object]:
+def measure(reference: Reference, in_verilog: bool) -> dict[str, object]:
     budget, program = (
         Limits().target(DEFAULT_BOARD).budget,
-        compile_hamiltonian(source, reference.data).program,
+        compile_hamiltonian(reference.source, reference.data).program,
     )
     planned = plan(reference.name, program, budget)
     described, engine = planned.describe(), Counted(planned.fold)
@@ -103,9 +98,9 @@ def measure(reference: Reference, source: Source, in_verilog: bool) -> dict[str,
 
 
 def main(*names: str, verilog: bool = True) -> None:
-    for reference, source in programs():
+    for reference in programs():
         if reference.name in names or not names:
             try:
-                facts(reference.name, measure(reference, source, verilog and reference.name in _IN_VERILOG))
+                facts(reference.name, measure(reference, verilog and reference.name in _IN_VERILOG))
             except UserError as error:
                 facts(reference.name, {"Refused": str(error)})

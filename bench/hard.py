@@ -3,11 +3,10 @@
 `python -m bench.hard shared|cpu|firmware [FIRST [COUNT]]` runs one part, or some seeds of it.
 """
 
-import json
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from bayesgate.console import console, table
@@ -16,11 +15,10 @@ from bayesgate.inference.sampling import Settings
 from bayesgate.program import running
 from bayesgate.program.c.engine import Native
 from bayesgate.program.compiler import compile_program
-from bayesgate.program.frontend.source import Source
 from bench.cortex.device import Device, Status
 from bench.hard_programs import HardProgram, generate
 from bench.interpreted import Interpreted
-from bench.references import SHARED, Reference
+from bench.references import SHARED, references
 
 FIRST_SEED = 100_000
 """The search was developed on seeds below a thousand, and is judged on these."""
@@ -29,20 +27,10 @@ _SEEDS = 20
 _FIRMWARE_STEPS = 1_000_000
 
 
-def _shared() -> Iterator[tuple[Source, Reference]]:
-    for path in sorted((SHARED / "hard").glob("*.ppl")):
-        data = json.loads(own.read_bytes()) if (own := path.with_suffix(".json")).exists() else {}
-        right = json.loads(path.with_suffix(".right.json").read_bytes())["posterior"]
-        yield (
-            Source.read(path),
-            Reference(path.stem, data, {k: (v["mean"], v["sd"]) for k, v in right.items()}),
-        )
-
-
 def shared(first: int = 0, count: int = _SEEDS) -> None:
     rows = []
-    for source, reference in _shared():
-        runner, errors = running.OnCpu(source, reference.data), []
+    for reference in references("hard"):
+        runner, errors = running.OnCpu(reference.source, reference.data), []
         began = time.process_time()
         for seed in range(first, first + count):
             errors.append(max(reference.errors_of(runner.sample(None, Settings(seed), 1).summaries)))

@@ -1,4 +1,4 @@
-"""The 20 reference posteriors in `shared/posteriors`, each with the shipped program that it belongs to."""
+"""The reference posteriors in `shared/posteriors`, each with the program that it belongs to."""
 
 import json
 import re
@@ -21,10 +21,11 @@ class Reference:
     name: str
     data: dict[str, Any]
     moments: dict[str, tuple[float, float]]
+    folder: Path = FOLDER
 
     @property
     def source(self) -> Source:
-        return Source.read(FOLDER / f"{self.name}.ppl")
+        return Source.read(self.folder / f"{self.name}.ppl")
 
     def errors(self, found: Mapping[str, tuple[float, float]]) -> tuple[float, float]:
         """The worst error of a mean, in sds, and of an sd, as a share. Right is both under 0.1."""
@@ -36,8 +37,15 @@ class Reference:
 
 
 def references(collection: str) -> list[Reference]:
-    """Those of "statheros" or of "posteriordb". There are none where the folder is absent."""
+    """Those of one folder, or none where it is absent. The programs of "statheros" and "posteriordb" ship."""
     found = []
+    for path in sorted((SHARED / collection).glob("*.ppl")):
+        data = json.loads(own.read_bytes()) if (own := path.with_suffix(".json")).exists() else {}
+        right = json.loads(path.with_suffix(".right.json").read_bytes())["posterior"]
+        moments = {name: (value["mean"], value["sd"]) for name, value in right.items()}
+        found.append(Reference(path.stem, data, moments, path.parent))
+    if found:
+        return found
     for path in sorted((SHARED / collection).glob("*.json")):
         content = json.loads(path.read_bytes())
         moments = {

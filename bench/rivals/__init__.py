@@ -1,7 +1,7 @@
-"""The seven posteriordb models in CmdStan and in NumPyro, timed in processor seconds on one core.
+"""The reference posteriors in CmdStan, NumPyro and nutpie, timed in processor seconds on one core.
 
 Each is installed in the cache on first use. To use your own, set CMDSTAN to its folder and
-BAYESGATE_NUMPYRO_PYTHON to a Python that has NumPyro.
+BAYESGATE_RIVALS_PYTHON to a Python that has NumPyro, PyMC and nutpie.
 """
 
 import json
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,30 +23,43 @@ from bayesgate import tools
 from bayesgate.inference.diagnostics import summarise
 from bench.references import Reference
 
-WARMUP, DRAWS = 1000, 5000
-METRICS = ("diag", "dense")
-
+WARMUP = 1000
+_MOST_SECONDS = 45
+"""For a trial, after which its metric is left out."""
 _FOLDER = Path(__file__).parent
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One chain of NUTS."""
+    """One chain of NUTS. Its `error` is the worst of a mean or an sd, in sds."""
 
     metric: str
     compile_seconds: float
     warmup_seconds: float
     sampling_seconds: float
     ess: float
-    right: bool
+    error: float
 
     def speed(self, ess: float) -> float:
         """Effective samples a second, were the chain run on until it had this many."""
         return ess / (self.warmup_seconds + self.sampling_seconds * ess / self.ess)
 
 
-def stan(reference: Reference) -> list[Trial]:
-    text, home = (_FOLDER / f"{reference.name}.stan").read_text(), _cmdstan()
+def best(reference: Reference, ess: int, draws: int) -> dict[str, Trial | None]:
+    """Each rival with the better of its metrics."""
+    trials = {"CmdStan": [], "NumPyro": []}
+    for metric in ("diag", "dense"):
+        with suppress(subprocess.TimeoutExpired):
+            trials["CmdStan"].append(_stan(reference, metric, draws))
+        with suppress(subprocess.TimeoutExpired):
+            trials["NumPyro"] += _in_python("in_numpyro.py", reference, draws, _MOST_SECONDS, metric=metric)
+    limits = {"metrics": ["diag", "low rank"], "most_seconds": _MOST_SECONDS}
+    trials["nutpie"] = _in_python("in_nutpie.py", reference, draws, None, **limits)
+    return {name: max(each, key=lambda t: t.speed(ess), default=None) for name, each in trials.items()}
+
+
+def stan_model(name: str) -> Path:
+    text, home = (_FOLDER / "stan" / f"{name}.stan").read_text(), _cmdstan()
     # The package of conda-forge brings the only compiler whose libraries suit it.
     options = ["STANCFLAGS=--O1", *(f"CXX={path}" for path in home.parent.glob("*-conda-*-g++"))]
 
@@ -54,47 +68,57 @@ def stan(reference: Reference) -> list[Trial]:
         seconds = _child_seconds(partial(tools.run, ["make", *options, folder / "model"], cwd=home))
         (folder / "seconds").write_text(str(seconds))
 
-    built, trials = tools.cached("stan", [text, str(home)], build), []
+    return tools.cached("stan", [text, str(home)], build)
+
+
+def _stan(reference: Reference, metric: str, draws: int) -> Trial:
+    built = stan_model(reference.name)
     with tempfile.TemporaryDirectory() as name:
         data, out = Path(name) / "data.json", Path(name) / "draws.csv"
         data.write_text(json.dumps(reference.data))
-        for metric in METRICS:
-            words = f"sample num_warmup={WARMUP} num_samples={DRAWS} algorithm=hmc metric={metric}_e"
-            command = [built / "model", *words.split(), "random", "seed=1", "data", f"file={data}"]
-            seconds = _child_seconds(partial(tools.run, [*command, "output", f"file={out}", "refresh=0"]))
-            # Stan times its two phases by the wall clock, which here serves only to share out the total.
-            warm, sampling = (
-                float(line.split("seconds")[0].split()[-1])
-                for line in out.read_text().splitlines()
-                if line.endswith(("(Warm-up)", "(Sampling)"))
-            )
-            share, table = warm / (warm + sampling), pd.read_csv(out, comment="#")
-            draws = {_from_zero(column): table[column].to_numpy() for column in table}
-            times = float((built / "seconds").read_text()), share * seconds, (1 - share) * seconds
-            trials.append(Trial(metric, *times, *_judge(reference, draws)))
-    return trials
-
-
-def numpyro(reference: Reference) -> list[Trial]:
-    request = {"name": reference.name, "data": reference.data, "warmup": WARMUP, "draws": DRAWS}
-    trials = []
-    for metric in METRICS:
-        done = subprocess.run(
-            [_numpyro_python(), _FOLDER / "nuts.py"],
-            input=json.dumps(request | {"dense": metric == "dense"}).encode(),
-            stdout=subprocess.PIPE,
-            check=True,
-            preexec_fn=lambda: os.sched_setaffinity(0, {max(os.sched_getaffinity(0))}),
+        words = f"sample num_warmup={WARMUP} num_samples={draws} algorithm=hmc metric={metric}_e"
+        command = [built / "model", *words.split(), "random", "seed=1", "data", f"file={data}"]
+        seconds = _child_seconds(partial(_run, [*command, "output", f"file={out}", "refresh=0"]))
+        # Stan times its two phases by the wall clock, which here serves only to share out the total.
+        warm, sampling = (
+            float(line.split("seconds")[0].split()[-1])
+            for line in out.read_text().splitlines()
+            if line.endswith(("(Warm-up)", "(Sampling)"))
         )
-        found = json.loads(done.stdout)
-        trials.append(Trial(metric, *found["seconds"], *_judge(reference, found["draws"])))
+        share, table = warm / (warm + sampling), pd.read_csv(out, comment="#")
+    columns = {_from_zero(column): table[column].to_numpy() for column in table}
+    times = float((built / "seconds").read_text()), share * seconds, (1 - share) * seconds
+    return Trial(metric, *times, *_judge(reference, columns))
+
+
+def _in_python(script: str, reference: Reference, draws: int, timeout: int | None, **more) -> list[Trial]:
+    request = {"name": reference.name, "data": reference.data, "warmup": WARMUP, "draws": draws, **more}
+    trials = []
+    for metric, seconds, drawn in json.loads(
+        _run([_python(), _FOLDER / script], json.dumps(request), timeout)
+    ):
+        columns = {}
+        for name, values in drawn.items():
+            rows = np.array(values).T
+            columns |= {name: rows} if rows.ndim == 1 else {f"{name}[{k}]": row for k, row in enumerate(rows)}
+        trials.append(Trial(metric, *seconds, *_judge(reference, columns)))
     return trials
 
 
-def _judge(reference: Reference, draws: dict) -> tuple[float, bool]:
+def _run(command: list, request: str = "", timeout: int | None = _MOST_SECONDS) -> bytes:
+    return subprocess.run(
+        command,
+        input=request.encode(),
+        stdout=subprocess.PIPE,
+        check=True,
+        timeout=timeout,
+        preexec_fn=lambda: os.sched_setaffinity(0, {max(os.sched_getaffinity(0))}),
+    ).stdout
+
+
+def _judge(reference: Reference, draws: dict) -> tuple[float, float]:
     found = {name: summarise(np.array(draws[name])[None]) for name in reference.moments}
-    errors = reference.errors_of(found)
-    return min(each.ess for each in found.values()), max(errors) < 0.1
+    return min(each.ess for each in found.values()), max(reference.errors_of(found))
 
 
 def _from_zero(column: str) -> str:
@@ -115,10 +139,12 @@ def _cmdstan() -> Path:
     return tools.find(tools.Package("cmdstan/bin/stanc", ("cmdstan",))).path.parents[1]
 
 
-def _numpyro_python() -> str:
+def _python() -> str:
+    packages = ["numpyro", "nutpie==0.16.8", "pymc", "numba"]
+
     def make(folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", "numpyro"], check=True)
+        subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", *packages], check=True)
 
-    own = os.environ.get("BAYESGATE_NUMPYRO_PYTHON")
-    return own or str(tools.cached("environments", ["numpyro", sys.version], make) / "bin/python")
+    own = os.environ.get("BAYESGATE_RIVALS_PYTHON")
+    return own or str(tools.cached("environments", [*packages, sys.version], make) / "bin/python")

@@ -67,10 +67,58 @@ def low_dim_gauss_mix(y, **_):
     numpyro.factor("y", mixed.sum() + laws.Normal(0, 2).log_prob(mu).sum())
 
 
-def chain(name, data, warmup, draws, dense):
+def diamonds(Xc, Y, **_):
+    b, intercept = sample("b", laws.Normal().expand([24])), sample("Intercept", laws.StudentT(3, 8, 10))
+    sigma = sample("sigma", laws.FoldedDistribution(laws.StudentT(3, 0, 10)))
+    sample("Y", laws.Normal(intercept + Xc @ b, sigma), obs=Y)
+
+
+def horseshoe(X, y):
+    scales = sample("tau", laws.HalfCauchy()) * sample("lam", laws.HalfCauchy().expand([10]))
+    w = numpyro.deterministic("w", scales * sample("z", laws.Normal().expand([10])))
+    sample("y", laws.Normal(X @ w, sample("sg", laws.HalfNormal(2))), obs=y)
+
+
+def item_response(i, j, y):
+    i, j, th = i.astype(int), j.astype(int), sample("th", laws.Normal().expand([100]))
+    a, b = sample("a", laws.LogNormal(0, 0.5).expand([20])), sample("b", laws.Normal(0, 2).expand([20]))
+    sample("y", laws.Bernoulli(logits=a[i] * (th[j] - b[i])), obs=y)
+
+
+def local_level(y):
+    x = flat("x", constraints.real_vector, y.shape)
+    numpyro.factor("walk", -0.5 * ((x[0] / 10) ** 2 + jnp.square(jnp.diff(x) / 0.3).sum()))
+    sample("y", laws.Normal(x, 1), obs=y)
+
+
+def logistic_25(X, y):
+    sample("y", laws.Bernoulli(logits=X @ sample("w", laws.Normal().expand([25]))), obs=y)
+
+
+def radon(c, x, y):
+    mu, b = sample("mu", laws.Normal(0, 10)), sample("b", laws.Normal(0, 10))
+    sa, sy = sample("sa", laws.HalfNormal()), sample("sy", laws.HalfNormal())
+    a = numpyro.deterministic("a", mu + sa * sample("z", laws.Normal().expand([85])))
+    sample("y", laws.Normal(a[c.astype(int)] + b * x, sy), obs=y)
+
+
+def seeds(n, N, x1, x2):
+    a, sg = sample("a", laws.Normal(0, 10).expand([4])), sample("sg", laws.HalfCauchy())
+    b = numpyro.deterministic("b", sg * sample("z", laws.Normal().expand([21])))
+    sample("n", laws.Binomial(N, logits=a[0] + a[1] * x1 + a[2] * x2 + a[3] * x1 * x2 + b), obs=n)
+
+
+def volatility(y):
+    mu, phi = sample("mu", laws.Normal(0, 5)), sample("phi", laws.Uniform())
+    shocks = sample("sg", laws.HalfNormal()) * sample("z", laws.Normal().expand(y.shape))
+    h = numpyro.deterministic("h", mu + recurrence(shocks[0], phi, shocks[1:]))
+    sample("y", laws.Normal(0, jnp.exp(h / 2)), obs=y)
+
+
+def chain(name, data, warmup, draws, metric):
     """The whole loop is compiled ahead, so that neither phase pays for tracing or for Python."""
     data = {key: jnp.asarray(value, float) for key, value in data.items()}
-    kernel = numpyro.infer.NUTS(globals()[name.replace("-", "_")], dense_mass=dense)
+    kernel = numpyro.infer.NUTS(globals()[name.replace("-", "_")], dense_mass=metric == "dense")
 
     def step(state, _):
         state = kernel.sample(state, (), data)
@@ -88,13 +136,10 @@ def chain(name, data, warmup, draws, dense):
     times.append(time.process_time())
 
     free = jax.tree.map(lambda *each: np.concatenate(each), *parts[1:])
-    columns = {}
-    for key, values in jax.jit(jax.vmap(kernel.postprocess_fn((), data)))(free).items():
-        labels = [key] if values.ndim == 1 else [f"{key}[{k}]" for k in range(values.shape[1])]
-        columns |= dict(zip(labels, np.reshape(values, (draws, -1)).T.tolist(), strict=True))
-    return {"seconds": np.diff(times).tolist(), "draws": columns}
+    values = jax.jit(jax.vmap(kernel.postprocess_fn((), data)))(free)
+    return metric, np.diff(times).tolist(), {key: each.tolist() for key, each in values.items()}
 
 
 if __name__ == "__main__":
     numpyro.enable_x64()
-    print(json.dumps(chain(**json.load(sys.stdin))))
+    print(json.dumps([chain(**json.load(sys.stdin))]))
