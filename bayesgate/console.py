@@ -75,7 +75,7 @@ def _cell(value: object) -> str:
 def progress(text: str, total: float | None = None) -> Iterator[Callable[..., None]]:
     """Show that a step is under way, on standard error. Gives `advance(amount=1)`, counting to `total`.
 
-    Steps may be nested, and may run in several threads at once.
+    `advance(0, note)` adds a note to the text. Steps may be nested, and may run in several threads at once.
     """
     with (_bar if errors.is_terminal else _log)(text, total) as advance:
         yield advance
@@ -97,7 +97,7 @@ def _bar(text: str, total: float | None) -> Iterator[Callable[..., None]]:
         bars = _bars[0]
         task = bars.add_task(text, total=total)
     try:
-        yield lambda amount=1: bars.advance(task, amount)
+        yield lambda amount=1, note="": bars.update(task, advance=amount, description=text + note)
     finally:
         with _bars_lock:
             bars.remove_task(task)
@@ -108,16 +108,17 @@ def _bar(text: str, total: float | None) -> Iterator[Callable[..., None]]:
 @contextmanager
 def _log(text: str, total: float | None) -> Iterator[Callable[..., None]]:
     start, done, ended = time.monotonic(), 0.0, threading.Event()
+    noted = ""
 
-    def advance(amount: float = 1) -> None:
-        nonlocal done
-        done += amount
+    def advance(amount: float = 1, note: str = "") -> None:
+        nonlocal done, noted
+        done, noted = done + amount, note
 
     def mention() -> None:
         pause = _QUIET_SECONDS
         while not ended.wait(pause):
             share = f", {done / total:.0%}" if total else ""
-            errors.print(f"{text} ({time.monotonic() - start:.0f} s{share})")
+            errors.print(f"{text}{noted} ({time.monotonic() - start:.0f} s{share})")
             pause = _LOG_SECONDS
 
     threading.Thread(target=mention, daemon=True).start()

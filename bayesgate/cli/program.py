@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,10 +67,19 @@ def load(
 
 
 def run(design: Design, job: Job, options: Options) -> dict[str, Any]:
-    settings = _settings(job, options)
-    with progress(f"Sampling {design.name}"):
+    with _watched(design.name, _settings(job, options)) as settings:
         posterior = _sample_kept(design, job, settings) or _compile_and_sample(design, job, settings)
     return present(posterior, job)
+
+
+@contextmanager
+def _watched(name: str, settings: Settings) -> Iterator[Settings]:
+    with progress(f"Sampling {name}") as advance:
+
+        def watch(ess: float, seconds: float) -> None:
+            advance(0, f": an ESS of {ess:,.0f} so far, and about {math.ceil(seconds):,} s left")
+
+        yield replace(settings, watch=watch)
 
 
 def _sample_kept(design: Design, job: Job, settings: Settings) -> Posterior | None:
@@ -89,7 +100,6 @@ def _sample_kept(design: Design, job: Job, settings: Settings) -> Posterior | No
 def _compile_and_sample(design: Design, job: Job, settings: Settings) -> Posterior:
     from threadpoolctl import threadpool_limits
 
-    from bayesgate.inference.program import Program
     from bayesgate.program import cache, running
 
     # The host's matrices are small, and threads that wait for them would only take turns from the chains.
@@ -101,7 +111,7 @@ def _compile_and_sample(design: Design, job: Job, settings: Settings) -> Posteri
         source, data = _read(design, job)
         sampler = running.OnCpu(source, data)
         posterior = sampler.sample(None, settings, job.threads)
-    if isinstance(sampler.compilation.program, Program):
+    if not sampler.needs_search:
         cache.keep(source, data, sampler.compilation.program)
     return posterior
 
@@ -113,8 +123,8 @@ def drive(link: Link, folder: Path, job: Job, options: Options) -> dict[str, Any
 
     settings, program = _settings(job, options), compiled.load(folder)
     data = read_data(job.data, program) if job.data else None
-    with progress(f"Sampling {program.name}"):
-        posterior = compiled.sample(client(link, program), program, data, settings)
+    with _watched(program.name, settings) as watched:
+        posterior = compiled.sample(client(link, program), program, data, watched)
     return present(posterior, job)
 
 

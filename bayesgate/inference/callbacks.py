@@ -39,6 +39,7 @@ class Callbacks:
     """Attributes:
     pending: The tables that C has loaded since the chains last started.
     error: What the engine raised, which C cannot pass on.
+    before_run: What to tell how many draws are about to be taken.
     seconds: The time spent in the engine.
     """
 
@@ -46,6 +47,7 @@ class Callbacks:
         self._graph, self._chains = graph, 0
         self._engine: Any = engine
         self.pending: dict[str, Array] = {}
+        self.before_run: Callable[[int], None] | None = None
         self.error: BaseException | None = None
         self.seconds, self._in_engine = 0.0, False
         self._deferred: list[Callable[[], object]] = []
@@ -117,6 +119,8 @@ class Callbacks:
         )
 
     def _run(self, warmup: int, draws: int, thin: int, values: int, stride: int, counts: int) -> None:
+        if self.before_run:
+            self.before_run(draws)
         size, chains = len(self._graph.values), self._chains
         memory = _array(values, np.float64, 1, (size - 1) * stride + draws * chains)
         out = np.ndarray((size, draws, chains), np.float64, memory, 0, (8 * stride, 8 * chains, 8))

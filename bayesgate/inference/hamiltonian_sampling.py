@@ -30,6 +30,7 @@ from bayesgate.inference.hamiltonian import (
     SweepEngine,
 )
 from bayesgate.inference.model import Target
+from bayesgate.inference.other_modes import ModeCheck, ModesError
 from bayesgate.inference.posterior import Posterior
 from bayesgate.inference.refusals import FormatError, UnsuitedError
 from bayesgate.inference.sampling import Settings
@@ -45,10 +46,15 @@ _CHECKED_DRAWS = 4
 
 
 class HamiltonianRunner:
-    """A program on an engine, ready for one set of data after another. One thread may use it at a time."""
+    """A program on an engine, ready for one set of data after another. One thread may use it at a time.
+
+    Attributes:
+        patience: The share of the engine's patience that a run may use.
+    """
 
     def __init__(self, engine: SweepEngine, program: HamiltonianProgram) -> None:
-        self.program, self._engine = program, engine
+        self.program, self._engine, self._modes = program, engine, ModeCheck(program.model)
+        self.patience = 1.0
 
     def sample(self, data: Mapping[str, Any] | None = None, settings: Settings | None = None) -> Posterior:
         """The posterior, given `data` in place of the program's own where they share a name."""
@@ -58,15 +64,21 @@ class HamiltonianRunner:
         chains = _Chains(self._engine, program, settings)
         tuning = chains.warm_up()
         for attempt in range(1, _ATTEMPTS + 1):
-            run = _Run(chains, target, settings, tuning)
+            run = _Run(chains, target, settings, tuning, self.patience * self._engine.patience)
             if run.finish(last=attempt == _ATTEMPTS):
                 break
             tuning, _ = adapt(chains, with_more_care(tuning), 48)
         draws = run.draws()
+        try:
+            unsearched = self._modes.warnings(target, run.states, settings.seed)
+        except ModesError as error:
+            if not settings.draws:
+                raise
+            unsearched = [error.cause]
         return Posterior(
             draws,
             {name: run.verdict.summaries[name] for name in draws},
-            run.warnings(),
+            (*run.warnings(), *unsearched),
             settings.thin or 1,
             chains.steps,
             time.perf_counter() - began,
@@ -156,7 +168,9 @@ class _Chains:
 class _Run:
     """Draws under one tuning, which no longer changes."""
 
-    def __init__(self, chains: _Chains, target: Target, settings: Settings, tuning: Tuning) -> None:
+    def __init__(
+        self, chains: _Chains, target: Target, settings: Settings, tuning: Tuning, patience: float
+    ) -> None:
         self._chains, self._target, self._settings, self._memory = chains, target, settings, tuning.memory
         self._thin, self._program = settings.thin or 1, chains.program
         chains.tune(tuning.step * tuning.scales, tuning.lengths())
@@ -165,7 +179,7 @@ class _Run:
         self._before, self._parts = chains.counts, list[Array]()
         self.verdict = Verdict({}, settings.ess)
         self._have = self.divergences = self.overflows = 0
-        affordable = chains.engine.patience / self._program.kernel.work(tuning.lengths().mean()) / self._thin
+        affordable = patience / self._program.kernel.work(tuning.lengths().mean()) / self._thin
         self._room = MAX_VALUES // (chains.count * self._program.reported_count(target))
         self._most = max(MIN_DRAWS, min(self._room, int(affordable / chains.count)))
 
@@ -178,6 +192,7 @@ class _Run:
         planned = math.ceil(1.1 * goal / count * min(8, max(1, self._memory / self._thin)))
         wanted, enough, doubted = settings.draws or min(planned, self._most), 0, None
         earlier: Verdict | None = None
+        began = time.perf_counter()
         while True:
             # A first look at the divergences comes early, so that little is thrown away.
             for draws in (min(wanted, 64), wanted) if not self._have and not settings.draws else (wanted,):
@@ -205,6 +220,9 @@ class _Run:
                 raise self._unconverged()
             doubted, earlier = self.verdict.doubted(), self.verdict
             wanted = min(math.ceil(self._have * min(max(1.1 * factor, 1.2), 4)), self._most)
+            if settings.watch:
+                least = np.nanmin([found.ess for found in self.verdict.summaries.values()], initial=np.inf)
+                settings.watch(least, (time.perf_counter() - began) * (1.1 * factor - 1))
         self._check()
         return True
 
@@ -232,7 +250,8 @@ class _Run:
 
     def _values(self) -> dict[str, Array]:
         self._parts = [np.concatenate(self._parts, axis=1)] if len(self._parts) > 1 else self._parts
-        self._all, self._required, self._shown = reported(self._target, self._parts[0])
+        self.states = self._parts[0]
+        self._all, self._required, self._shown = reported(self._target, self.states)
         return self._all
 
     def draws(self) -> dict[str, Array]:

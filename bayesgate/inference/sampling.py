@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Settings:
         thin: The steps from one kept draw to the next.
         warm: Begin from what the runner's last run found, which is quicker if the posterior has hardly
             changed.
+        watch: While a run goes on, it is told the least effective sample size so far and the seconds left.
     """
 
     seed: int = 0
@@ -48,6 +50,7 @@ class Settings:
     draws: int | None = None
     thin: int | None = None
     warm: bool = False
+    watch: Callable[[float, float], None] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         limits = {
@@ -80,7 +83,10 @@ class Runner:
         session, callbacks = self._session, self._callbacks
         callbacks.seconds, callbacks.error, callbacks.pending = 0.0, None, {}
         callbacks.engine.patience = self.patience * self._engine.patience
-        chosen = {name: value for name, value in vars(settings).items() if value is not None}
+        chosen = {
+            name: value for name, value in vars(settings).items() if isinstance(value, int | np.integer)
+        }
+        callbacks.before_run = partial(self._tell, settings.watch, began) if settings.watch else None
         given = records.structure("bg_settings")(**{"warmup": -1, **chosen})
         arrays = session.arrays(data)
         with callbacks.signals_deferred():
@@ -94,6 +100,16 @@ class Runner:
         finally:
             if 8 * len(session.names) * session.report.stride > _KEPT_BYTES:
                 session.shrink(_KEPT_BYTES)
+
+    def _tell(self, watch: Callable[[float, float], None], began: float, more: int) -> None:
+        """Before the engine adds `more` draws to each chain. Those that it has were judged, if there are any."""
+        report = self._session.report
+        if had := report.draws - more:
+            least = np.nanmin([found.ess for found in self._session.summaries], initial=np.inf)
+            watch(
+                least,
+                (time.perf_counter() - began) * more * report.thin * report.chains / max(report.steps, had),
+            )
 
     def _posterior(self, began: float) -> Posterior:
         session, report, model = self._session, self._session.report, self.program.model

@@ -27,7 +27,6 @@ from bayesgate.inference.refusals import Status, complaint, refusal
 
 # Address space, of which only the part that is used takes memory.
 _MOST_BYTES = 5 << 29 if sys.maxsize > 2**32 else 1 << 28
-_PILOT_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,10 @@ class Workspace:
 
     def __init__(self, record: Record | None = None) -> None:
         self._kept: list[Any] = []
-        self._program, self._memory = records.to_ctypes("bg_program", record or {}, self._kept), _reserve_most()
+        self._program, self._memory = (
+            records.to_ctypes("bg_program", record or {}, self._kept),
+            _reserve_most(),
+        )
         start = ctypes.c_void_p(np.frombuffer(self._memory, np.uint8).ctypes.data)
         address = library().bg_begin(start, ctypes.c_size_t(len(self._memory)), ctypes.byref(self._program))
         if not address:
@@ -131,16 +133,18 @@ class Session(Workspace):
         """Reduce these data, which replace the model's own where they share a name."""
         self.demand("bg_take_data", self.arrays(data))
 
-    def search(self, data: Mapping[str, Any] | None = None, *, seed: int = 0, hasty: bool = False) -> Pilot:
+    def search(
+        self, data: Mapping[str, Any] | None = None, *, seed: int = 0, size: int = 4096, hasty: bool = False
+    ) -> Pilot:
         """Find the posterior. A `hasty` search may miss modes, and serves only to choose formats by."""
         self.take_data(data)
-        self.demand("bg_search", ctypes.c_uint64(seed), _PILOT_SIZE // (8 if hasty else 1), hasty)
+        self.demand("bg_search", ctypes.c_uint64(seed), size // (8 if hasty else 1), hasty)
         found = records.structure("Pilot").from_address(library().bg_pilot_of(self._sampler))
-        size = len(self._model.parameters)
-        shapes = {"states": (found.count, size), "weights": (found.count,)}
-        shapes |= dict.fromkeys(("means", "sds", "errors", "kurtoses"), (size,))
+        count = len(self._model.parameters)
+        shapes = {"states": (found.count, count), "weights": (found.count,)}
+        shapes |= dict.fromkeys(("means", "sds", "errors", "kurtoses"), (count,))
         if found.listed:
-            shapes |= {"listed": (found.listed_count, size), "chances": (found.listed_count,)}
+            shapes |= {"listed": (found.listed_count, count), "chances": (found.listed_count,)}
         record = {name: view(getattr(found, name), *shape).copy() for name, shape in shapes.items()}
         listed = record["listed"][record["chances"] > 1e-12] if found.listed else record["states"]
         counts = {name: getattr(found, name) for name in ("effective", "count", "listed_count", "modes")}

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from bayesgate.inference.program import Program
 from bayesgate.inference.sampling import Runner, Settings
 from bayesgate.program.c.engine import Native
 from bayesgate.program.frontend.source import Source
+
+if TYPE_CHECKING:
+    from bayesgate.inference.hamiltonian import HamiltonianProgram
 
 PATIENCE_WITH_OTHER_DATA = 1 / 30
 """A program that was compiled for other data gives up sooner, since compiling for these may be the cure."""
@@ -37,7 +40,7 @@ class Kept:
         digest: Of their values.
     """
 
-    program: Program
+    program: Program | HamiltonianProgram
     given: list[str]
     digest: str
 
@@ -47,7 +50,14 @@ class Kept:
         # A fixed number of draws repeats those of a core, whose formats are chosen for these very data.
         if sorted(data) != self.given or (settings.draws and not same):
             return None
-        runner = Runner(Native(self.program.graph, threads), self.program)
+        runner: Runner | HamiltonianRunner
+        if isinstance(self.program, Program):
+            runner = Runner(Native(self.program.graph, threads), self.program)
+        else:
+            from bayesgate.inference.hamiltonian_sampling import HamiltonianRunner
+            from bayesgate.program.c.sweeps import NativeSweeps
+
+            runner = HamiltonianRunner(NativeSweeps(self.program.kernel, threads), self.program)
         runner.patience = 1 if same else PATIENCE_WITH_OTHER_DATA
         with suppress(UserError):
             return runner.sample(data, settings)
@@ -63,11 +73,14 @@ def find(source: Source) -> Kept | None:
     with suppress(OSError, UserError, ValueError, LookupError, TypeError):
         folder = _folder(source)
         facts = json.loads((folder / _FACTS).read_bytes())
-        return Kept(Program.load(folder / facts["digest"]), facts["given"], facts["digest"])
+        if facts["gradient"]:
+            from bayesgate.inference.hamiltonian import HamiltonianProgram
+        kind = HamiltonianProgram if facts["gradient"] else Program
+        return Kept(kind.load(folder / facts["digest"]), facts["given"], facts["digest"])
     return None
 
 
-def keep(source: Source, data: Mapping[str, Any], program: Program) -> None:
+def keep(source: Source, data: Mapping[str, Any], program: Program | HamiltonianProgram) -> None:
     """In place of what was kept for this text before. A cache that cannot be written costs only time."""
     declared = tuple(
         replace(datum, default=None) if datum.name in data else datum for datum in program.model.data
@@ -76,7 +89,10 @@ def keep(source: Source, data: Mapping[str, Any], program: Program) -> None:
     with suppress(OSError, UserError):
         (folder / name).mkdir(parents=True, exist_ok=True)
         replace(program, model=replace(program.model, data=declared)).save(folder / name)
-        write_json(folder / _FACTS, {"given": sorted(data), "digest": name})
+        write_json(
+            folder / _FACTS,
+            {"given": sorted(data), "digest": name, "gradient": not isinstance(program, Program)},
+        )
         for other in folder.iterdir():
             if other.is_dir() and other.name != name:
                 shutil.rmtree(other, ignore_errors=True)

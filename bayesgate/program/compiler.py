@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesgate.errors import UserError
+from bayesgate.fixed.dataflow import Array
 from bayesgate.fixed.evaluator import Evaluator
 from bayesgate.inference.constants import MAX_ERROR, MAX_LOST, MAX_STEP, Terrain
 from bayesgate.inference.model import Target
@@ -62,13 +63,22 @@ class Compilation:
     pilot: Pilot | None = None
     precision: Precision | None = None
 
-    @cached_property
+    @property
     def misfit(self) -> float:
-        """How far the first proposal is from the posterior: the mean gap in log weight of their draws, in
-        nats.
-        """
+        """How far the first proposal is from the posterior: the mean gap in log weight of their draws."""
+        return float(np.minimum(self._gaps, 50).mean())
+
+    @property
+    def memory(self) -> float:
+        """The steps that it would take for an effective draw, going by how long a chain stays at each state."""
+        leaving = np.exp(-np.maximum(self._gaps, 0)).mean(axis=1)
+        return float(np.mean(2 / np.maximum(leaving, 1e-3) - 1))
+
+    @cached_property
+    def _gaps(self) -> Array:
+        """In nats, from some of the pilot's states, one to a row, down to some fresh proposals."""
         if self.pilot is None:
-            return 0.0
+            return np.zeros((1, 1))
         graph, session, rng = self.program.graph, self.session, np.random.default_rng(0)
         session.fit(None, self.pilot)
         located = session.locate(rng.choice(self.pilot.states, 256, p=self.pilot.weights))
@@ -81,7 +91,7 @@ class Compilation:
             part[ok == 0] for part, ok in zip(np.split(weights, 2), np.split(faults, 2), strict=True)
         )
         gaps = (own[:, None] - proposed) / 2**WEIGHT_FRACTION
-        return float(np.minimum(gaps, 50).mean()) if gaps.size else 50.0
+        return gaps if gaps.size else np.full((1, 1), 50.0)
 
 
 def compile_program(source: Source, data: Mapping[str, Any] | None = None, *, slack: int = 0) -> Compilation:
@@ -108,9 +118,20 @@ def compile_program(source: Source, data: Mapping[str, Any] | None = None, *, sl
     compiled = [outcome for outcome in outcomes if isinstance(outcome, Compilation)]
     if isinstance(first, UserError) and not compiled:
         raise first
-    if len(compiled) > 1 and _WORTH_CHANGING * compiled[1].misfit < compiled[0].misfit:
+    if len(compiled) > 1 and (
+        _WORTH_CHANGING * compiled[1].misfit < compiled[0].misfit or _is_in_neck(*compiled)
+    ):
         return compiled[1]
     return compiled[0]
+
+
+def _is_in_neck(centred: Compilation, other: Compilation) -> bool:
+    """Whether the search of the centred form slid down its funnel, where a proposal then fits all too well."""
+    if not (centred.pilot and other.pilot):
+        return False
+    pairs = zip(centred.program.model.parameters, other.program.model.parameters, strict=True)
+    shared = np.array([own.name == same.name for own, same in pairs])
+    return bool((shared & (centred.pilot.sds < other.pilot.sds / 30)).any())
 
 
 def _compile(elaboration: Elaboration, slack: int) -> Compilation:

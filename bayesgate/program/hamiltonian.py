@@ -43,7 +43,7 @@ class HamiltonianCompilation:
 
     Attributes:
         slack: How many steps wider than usual its formats are.
-        fitted: Where there may be several modes, its search checks these chains, and it can replace them.
+        fitted: The same program with a fitted proposal, if that was compiled too.
     """
 
     program: HamiltonianProgram

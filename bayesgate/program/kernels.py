@@ -6,12 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from bayesgate.errors import UserError
 from bayesgate.fixed.ops import Op
 from bayesgate.inference.constants import Terrain
 from bayesgate.inference.hamiltonian import HamiltonianProgram
 from bayesgate.inference.hamiltonian_sampling import HamiltonianRunner
 from bayesgate.inference.model import Model
+from bayesgate.inference.other_modes import is_apart
 from bayesgate.inference.posterior import Posterior
 from bayesgate.inference.program import Program, has_own_data
 from bayesgate.inference.session import Pilot
@@ -34,14 +37,18 @@ _SEARCHABLE = 40
 _DENSE = 40
 """Operations for each parameter, which only a product with a dense matrix takes."""
 _POOR_FIT = 1.5
-"""A proposal that misses by so many nats is accepted about one time in three, and far less in the tails."""
-_ELSEWHERE = 0.25
-"""Standard deviations between the search's mean or sd and the chains', which chance does not explain."""
+"""A proposal that misses by so many nats is accepted about one time in three, and far less in long tails."""
+_SHORT_TAILS = 4
+"""The variance of a squared standard score, which is 2 for a normal distribution."""
+_GOOD_MEMORY = 16
+"""Steps for an effective draw, which is about what a good trajectory costs in evaluations of the density."""
+_POOR_GRADIENT = 100
+"""Gradients for each such step, at which the fitted proposal is the better of two poor kernels."""
 _CANNOT_FOLD = "A core that folds takes only real parameters, with one mode, and has to be built with data."
 
 
 def compile_best(source: Source, data: Mapping[str, Any] | None = None) -> AnyCompilation:
-    """Only the fitted proposal comes with a search for modes, so it serves wherever there may be several."""
+    """Only the fitted proposal crosses between modes, so it serves wherever there may be several."""
     count = count_parameters(source, data := data or {})
     if count.integer:
         return compile_program(source, data)
@@ -50,11 +57,24 @@ def compile_best(source: Source, data: Mapping[str, Any] | None = None) -> AnyCo
     fitted = compile_program(source, data)
     if count.real > _MANY or fitted.pilot is None or fitted.pilot.modes > 1 or fitted.misfit < _POOR_FIT:
         return fitted
+    if fitted.pilot.record["kurtoses"].max() < _SHORT_TAILS and fitted.memory < _GOOD_MEMORY:
+        return fitted
     try:
-        rival = None if fitted.session.terrain is Terrain.CONCAVE else fitted
-        return replace(compile_hamiltonian(source, data), fitted=rival)
+        gradient = compile_hamiltonian(source, data)
     except UserError:
         return fitted
+    return (
+        replace(gradient, fitted=fitted) if gradient.pilot.cost < _POOR_GRADIENT * fitted.memory else fitted
+    )
+
+
+def compile_fitted(
+    compilation: HamiltonianCompilation, source: Source, data: Mapping[str, Any]
+) -> Compilation | None:
+    """The fitted proposal, to take over where the gradient kernel meets several modes, if it is possible."""
+    if compilation.fitted or count_parameters(source, data).real > MAX_PARAMETERS:
+        return compilation.fitted
+    return compile_program(source, data)
 
 
 def compile_for_core(
@@ -83,12 +103,14 @@ def compile_for_core(
 
 
 def strayed(found: Posterior, pilot: Pilot, model: Model) -> bool:
-    """Whether the gradient kernel's chains disagree with the search: a lesser mode can hold any of them."""
-    return any(
-        max(abs(summary.mean - mean), abs(summary.sd - sd)) > _ELSEWHERE * sd
-        for parameter, mean, sd in zip(model.parameters, pilot.means, pilot.sds, strict=True)
-        if (summary := found.summaries.get(parameter.name))
-    )
+    """Whether the gradient kernel's chains lie apart from the search's states, either way round."""
+    for parameter, sought in zip(model.parameters, pilot.states.T, strict=True):
+        if parameter.name in found.draws:
+            drawn = found.draws[parameter.name][:, -256:].ravel()
+            even = np.full(len(drawn), 1 / len(drawn))
+            if is_apart(sought, pilot.weights, drawn) or is_apart(drawn, even, sought):
+                return True
+    return False
 
 
 def widened(compilation: AnyCompilation, source: Source, data: Mapping[str, Any] | None) -> AnyCompilation:

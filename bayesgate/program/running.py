@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import Any
 
 from bayesgate.errors import UserError
+from bayesgate.inference.constants import Terrain
 from bayesgate.inference.engine import Engine
 from bayesgate.inference.hamiltonian_sampling import HamiltonianRunner
+from bayesgate.inference.other_modes import ModesError
 from bayesgate.inference.posterior import Posterior
 from bayesgate.inference.refusals import FormatError, UnsuitedError
 from bayesgate.inference.sampling import Runner, Settings
@@ -21,7 +23,7 @@ from bayesgate.program.c.sweeps import NativeSweeps
 from bayesgate.program.cache import PATIENCE_WITH_OTHER_DATA
 from bayesgate.program.compiler import MAX_SLACK, Compilation
 from bayesgate.program.frontend.source import Source
-from bayesgate.program.kernels import AnyCompilation, compile_best, strayed, widened
+from bayesgate.program.kernels import AnyCompilation, compile_best, compile_fitted, strayed, widened
 
 EngineMaker = Callable[[StepGraph, int | None], Engine]
 
@@ -69,19 +71,33 @@ class OnCpu:
         threads: int | None,
         patience: float = 1,
     ) -> Posterior:
-        """The gradient kernel's chains stay in the mode they start in, so the search has the last word."""
-        if not isinstance(self.compilation, Compilation) and (fitted := self.compilation.fitted):
+        """The fitted proposal takes over from the gradient kernel where that meets several modes."""
+        if isinstance(compilation := self.compilation, Compilation):
+            return self._runner(threads, patience).sample(data, settings)
+        fitted = compilation.fitted
+        try:
+            if not (fitted and self.needs_search):
+                return self._runner(threads, patience).sample(data, settings)
             pilot = fitted.session.search(data) if data or not fitted.pilot else fitted.pilot
-            try:
-                if pilot.modes == 1:
-                    found = self._runner(threads, patience).sample(data, settings)
-                    if not strayed(found, pilot, fitted.program.model):
-                        return found
-            except UserError as error:  # Chains in two modes never agree, and are refused.
-                if isinstance(error, FormatError) and self.compilation.slack < MAX_SLACK:
-                    raise
-            self.compilation, self._runners = fitted, {}
+            if pilot.modes == 1:
+                found = self._runner(threads, patience).sample(data, settings)
+                if not strayed(found, pilot, fitted.program.model):
+                    return found
+        except UnsuitedError as error:  # Chains in two modes never agree, and are refused.
+            if isinstance(error, FormatError) and compilation.slack < MAX_SLACK:
+                raise
+            if isinstance(error, ModesError):
+                fitted = compile_fitted(compilation, self._source, self._data)
+            if not fitted:
+                raise
+        self.compilation, self._runners = fitted, {}
         return self._runner(threads, patience).sample(data, settings)
+
+    @property
+    def needs_search(self) -> bool:
+        """Whether the gradient kernel samples a program whose narrow modes only a whole search would find."""
+        fitted = None if isinstance(self.compilation, Compilation) else self.compilation.fitted
+        return fitted is not None and fitted.session.terrain is Terrain.RUGGED
 
     def _sample_own(self, settings: Settings | None, threads: int | None) -> Posterior:
         while True:
@@ -101,8 +117,7 @@ class OnCpu:
             sweeps = NativeSweeps(compilation.program.kernel, threads)
             self._runners = {threads: HamiltonianRunner(sweeps, compilation.program)}
         runner = self._runners[threads]
-        if isinstance(runner, Runner):
-            runner.patience = patience
+        runner.patience = patience
         return runner
 
 
