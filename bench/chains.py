@@ -1,4 +1,4 @@
-"""Samplers on one core: correctness over seeds, and speed against Statheros, CmdStan and NumPyro.
+"""Samplers on one core: correctness over seeds, and speed against Statheros, CmdStan, NumPyro and nutpie.
 
 Each program is compiled with other data than it is timed on, and a time counts all from those data to the
 verdict. Times are processor seconds. `python -m bench.chains statheros|with_core|posteriordb` runs one part.
@@ -22,12 +22,13 @@ from bayesgate.inference.library import library
 from bayesgate.inference.sampling import Runner, Settings
 from bayesgate.program.c.engine import Native
 from bayesgate.program.compiler import compile_program
+from bayesgate.program.running import OnCpu
 from bayesgate.tools import CACHE_VARIABLE, CC, find
 from bench import rivals
 from bench.references import Reference, references
 
-_SEEDS = 20
 _TIMED_RUNS = 5
+_RIVAL_DRAWS = 2000
 STATHEROS = {
     "altimeter": 691e3, "beta-binomial": 388e3, "burglar-alarm": 1350e3, "electric-power": 230e3,
     "gaussian-stan": 231e3, "gender-height": 5830e3, "grass": 500e3, "iq-stan": 117e3,
@@ -43,12 +44,12 @@ class Ours:
     compile_seconds: float
     first: float
     later: float
-    right: int
-    worst: float
+    errors: list[float]
 
     def cells(self) -> list[str]:
+        right = f"{sum(error < 0.1 for error in self.errors)}/{len(self.errors)}"
         speeds = f"{self.first:,.0f}", f"{self.later:,.0f}"
-        return [f"{self.right}/{_SEEDS}", f"{self.worst:.3f}", f"{self.compile_seconds:.2f}", *speeds]
+        return [right, f"{max(self.errors):.3f}", f"{self.compile_seconds:.2f}", *speeds]
 
 
 def timed(job: Callable[[], Any]) -> tuple[Any, float]:
@@ -67,28 +68,28 @@ def other_data(data: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _measure(reference: Reference, ess: int) -> Ours:
+def _measure(reference: Reference, ess: int, seeds: int) -> Ours:
     find(CC), library()
     threadpool_limits(1)
     with tempfile.TemporaryDirectory() as os.environ[CACHE_VARIABLE]:
-        program, seconds = timed(
-            lambda: compile_program(reference.source, other_data(reference.data)).program
-        )
-        runner, more = timed(lambda: Runner(Native(program.graph, threads=1), program))
-    speeds, errors = [], []
-    for seed in range(_TIMED_RUNS):
-        posterior, taken = timed(lambda seed=seed: runner.sample(reference.data, Settings(seed, ess)))
-        speeds.append(min(each.ess for each in posterior.summaries.values()) / taken)
-    for seed in range(_SEEDS):
-        summaries = runner.sample(reference.data, Settings(seed)).summaries
-        errors.append(max(reference.errors_of(summaries)))
-    return Ours(seconds + more, speeds[0], np.median(speeds[1:]), sum(e < 0.1 for e in errors), max(errors))
+        sampler, seconds = timed(lambda: OnCpu(reference.source, other_data(reference.data)))
+        seconds += timed(lambda: sampler.runner(1))[1]
+        speeds, errors = [], []
+        for seed in range(_TIMED_RUNS):
+            found, taken = timed(lambda seed=seed: sampler.sample(reference.data, Settings(seed, ess), 1))
+            speeds.append(np.nanmin([each.ess for each in found.summaries.values()]) / taken)
+            errors += [max(reference.errors_of(found.summaries))] * (ess == Settings.ess)
+        for seed in range(len(errors), seeds):
+            errors.append(
+                max(reference.errors_of(sampler.sample(reference.data, Settings(seed), 1).summaries))
+            )
+    return Ours(seconds, speeds[0], np.median(speeds[1:]), errors)
 
 
-def ours(reference: Reference, ess: int) -> Ours:
-    """In a fresh process with an empty cache, as for a user's first run."""
+def ours(reference: Reference, ess: int, seeds: int = 20) -> Ours:
+    """As `Sampler.sample` takes new data, in a fresh process with an empty cache."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_measure, (reference, ess))
+        return pool.apply(_measure, (reference, ess, seeds))
 
 
 _COLUMNS = ["program", "right", "worst error", "compile, s", "ESS/s", "ESS/s, later runs"]
@@ -102,23 +103,26 @@ def statheros() -> None:
     _conclude(found, gains, "50x")
 
 
-def posteriordb() -> None:
+def beside_rivals(collection: str, ess: int, seeds: int, target: str, *names: str) -> None:
     found, gains, rows = {}, {}, []
-    for reference in references("posteriordb"):
-        name, cells = reference.name, []
-        found[name] = ours(reference, 10_000)
-        best = [
-            max(rival(reference), key=lambda t: t.speed(10_000)) for rival in (rivals.stan, rivals.numpyro)
-        ]
-        for trial in best:
-            cells += [f"{trial.speed(10_000):,.0f} {trial.metric}", f"{trial.compile_seconds:.0f}"]
-        if not all(trial.right for trial in best):
-            raise RuntimeError(f"A rival's posterior of {name} is wrong, so its model is not ours")
-        gains[name] = found[name].first / max(trial.speed(10_000) for trial in best)
-        rows.append([name, *found[name].cells(), *cells, f"{gains[name]:.0f}x"])
-    columns = [*_COLUMNS, "CmdStan", "compile, s", "NumPyro", "compile, s", "over the faster"]
-    table("posteriordb, to an ESS of 10,000", columns, rows)
-    _conclude(found, gains, "20x, and none under 5x")
+    for reference in (each for each in references(collection) if each.name in names or not names):
+        name = reference.name
+        found[name], best = ours(reference, ess, seeds), rivals.best(reference, ess, _RIVAL_DRAWS)
+        trials = list(filter(None, best.values()))
+        if any(trial.error > max(0.1, 6 / trial.ess**0.5) for trial in trials):
+            console.print(
+                f"A rival's posterior of {name} is off, and its speed is counted all the same: {best}"
+            )
+        gains[name] = found[name].first / max(trial.speed(ess) for trial in trials)
+        cells = [t and f"{t.speed(ess):,.0f} {t.metric}, {t.compile_seconds:.0f} s" for t in best.values()]
+        rows.append([name, *found[name].cells(), *cells, f"{gains[name]:.1f}x"])
+        console.print(*rows[-1], sep=" | ")
+    table(f"{collection}, to an ESS of {ess:,}", [*_COLUMNS, *best, "over the fastest"], rows)
+    _conclude(found, gains, target)
+
+
+def posteriordb(*names: str) -> None:
+    beside_rivals("posteriordb", 10_000, 20, "20x, and none under 5x", *names)
 
 
 class _AsCore(Native):
@@ -173,4 +177,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    {"statheros": statheros, "with_core": with_core, "posteriordb": posteriordb}[sys.argv[1]]()
+    {"statheros": statheros, "with_core": with_core, "posteriordb": posteriordb}[sys.argv[1]](*sys.argv[2:])

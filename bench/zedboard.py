@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import statistics
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bayesgate.console import facts, table
 from bayesgate.errors import UserError
 from bayesgate.inference.refusals import Status
+from bench.chains import other_data
 from bench.cortex import sensor
 from bench.on_board import Build, cortex_a9
 from bench.on_board.posteriors import BareSampler, Sampled
@@ -20,7 +22,7 @@ from bench.references import Reference, references
 from rtl.limits import Limits
 from sim.boards.zynq import SimulatedZynq
 
-COLD_ESS, STREAM_ESS, STREAM_LENGTH = 100_000, 1000, 6
+COLD_ESS, STREAM_ESS, STREAM_LENGTH = 100_000, 1000, 40
 RANGING = """
 Data<vector<Real>> ax(4) in [0, 100];
 Data<vector<Real>> ay(4) in [0, 100];
@@ -36,9 +38,12 @@ Readings = Iterator[Reference]
 
 
 @contextmanager
-def board(design: str | Path) -> Iterator[BareSampler]:
+def board(design: str | Path, data: Mapping[str, Any] | None = None) -> Iterator[BareSampler]:
     with tempfile.TemporaryDirectory() as work:
-        build = Build(design, "zedboard", Path(work, "build"), limits=Limits())
+        if data:
+            np.savez(Path(work, "data.npz"), **data)
+        given = Path(work, "data.npz") if data else None
+        build = Build(design, "zedboard", Path(work, "build"), limits=Limits(), data=given)
         with SimulatedZynq(build.top) as zynq:
             yield BareSampler(build, zynq)
 
@@ -55,8 +60,8 @@ def figures(runs: list[tuple[Reference, Sampled]]) -> list[object]:
 def cold(cases: Iterable[Reference]) -> None:
     rows = []
     for case in cases:
-        with board(case.name) as sampler:
-            rows.append([case.name, *figures([(case, sampler.sample(None, ess=COLD_ESS))])])
+        with board(case.name, other_data(case.data)) as sampler:
+            rows.append([case.name, *figures([(case, sampler.sample(case.data, ess=COLD_ESS))])])
     table(f"The first run after opening, to an ESS of {COLD_ESS:,}", ["Program", *_COLUMNS], rows)
     facts("Estimated", {"Geometric mean, ms": statistics.geometric_mean(row[3] for row in rows)})
 

@@ -34,7 +34,7 @@ from bayesgate.inference.other_modes import ModeCheck, ModesError
 from bayesgate.inference.posterior import Posterior
 from bayesgate.inference.refusals import FormatError, UnsuitedError
 from bayesgate.inference.sampling import Settings
-from bayesgate.inference.verdict import Verdict, judge, reported
+from bayesgate.inference.verdict import Verdict, derive, judge, reported
 
 _MOST_CLIMBS = 24
 _LEAST_STEP = 1 / 6
@@ -79,7 +79,7 @@ class HamiltonianRunner:
             draws,
             {name: run.verdict.summaries[name] for name in draws},
             (*run.warnings(), *unsearched),
-            settings.thin or 1,
+            run.thin,
             chains.steps,
             time.perf_counter() - began,
             chains.seconds,
@@ -172,16 +172,21 @@ class _Run:
         self, chains: _Chains, target: Target, settings: Settings, tuning: Tuning, patience: float
     ) -> None:
         self._chains, self._target, self._settings, self._memory = chains, target, settings, tuning.memory
-        self._thin, self._program = settings.thin or 1, chains.program
+        self.thin, self._program = settings.thin or 1, chains.program
         chains.tune(tuning.step * tuning.scales, tuning.lengths())
         for part in _parts(4 if settings.warmup is None else settings.warmup):
             chains.run(1, part)
-        self._before, self._parts = chains.counts, list[Array]()
+        self._before, self._parts = chains.counts, list[list[Array]]()
         self.verdict = Verdict({}, settings.ess)
         self._have = self.divergences = self.overflows = 0
-        affordable = patience / self._program.kernel.work(tuning.lengths().mean()) / self._thin
+        affordable = patience / self._program.kernel.work(tuning.lengths().mean()) / self.thin
         self._room = MAX_VALUES // (chains.count * self._program.reported_count(target))
-        self._most = max(MIN_DRAWS, min(self._room, int(affordable / chains.count)))
+        self._affordable = max(MIN_DRAWS, int(affordable / chains.count))
+
+    @property
+    def _most(self) -> int:
+        """The draws of a chain that may be asked for. Those beyond the room make it thin the others."""
+        return min(self._affordable, self._room) if self._settings.thin else self._affordable
 
     def finish(self, last: bool) -> bool:
         """Draw until done. Unless this is the `last` attempt, give up if smaller steps are called for."""
@@ -189,8 +194,8 @@ class _Run:
         if (settings.draws or 0) > self._room:
             raise UserError(f"At most {self._room:,} draws fit in memory for each of {count} chains")
         goal = max(settings.ess, _ESS_PER_CHAIN * count)
-        planned = math.ceil(1.1 * goal / count * min(8, max(1, self._memory / self._thin)))
-        wanted, enough, doubted = settings.draws or min(planned, self._most), 0, None
+        planned = math.ceil(1.1 * goal / count * min(8, max(1, self._memory / self.thin)))
+        wanted, enough, doubted = settings.draws or min(planned, self._most, self._room), 0, None
         earlier: Verdict | None = None
         began = time.perf_counter()
         while True:
@@ -220,16 +225,24 @@ class _Run:
                 raise self._unconverged()
             doubted, earlier = self.verdict.doubted(), self.verdict
             wanted = min(math.ceil(self._have * min(max(1.1 * factor, 1.2), 4)), self._most)
+            while wanted > self._room:
+                wanted, enough = (wanted + 1) // 2, (enough + 1) // 2
+                self._halve()
             if settings.watch:
                 least = np.nanmin([found.ess for found in self.verdict.summaries.values()], initial=np.inf)
                 settings.watch(least, (time.perf_counter() - began) * (1.1 * factor - 1))
         self._check()
         return True
 
+    def _halve(self) -> None:
+        """Keep every other draw, to make room for more."""
+        self._parts = [[each[:, 1 - self._have % 2 :: 2].copy() for each in self._parts[0]]]
+        self._have, self._affordable, self.thin = (self._have + 1) // 2, self._affordable // 2, 2 * self.thin
+
     def _extend(self, draws: int) -> None:
         if draws <= 0:
             return
-        seen, program = self._chains.run(draws, self._thin), self._program
+        seen, program = self._chains.run(draws, self.thin), self._program
         positions = seen["kept_position"]
         if not seen["possible"].all() or max(positions.max(), -positions.min()) > 3 << POSITION_BITS - 2:
             raise self._chains.cut_off()
@@ -241,17 +254,18 @@ class _Run:
             seen["kept_density"][-_CHECKED_DRAWS:],
         )
         constrain(program.layout, self._target, values)
-        self._parts.append(values)
+        self._parts.append([values, *derive(self._target, values)])
         self._have += draws
         self.divergences, self.overflows = (self._chains.counts - self._before).tolist()
 
     def _divergent(self) -> float:
-        return self.divergences / (self._have * self._thin * self._chains.count)
+        return self.divergences / (self._have * self.thin * self._chains.count)
 
     def _values(self) -> dict[str, Array]:
-        self._parts = [np.concatenate(self._parts, axis=1)] if len(self._parts) > 1 else self._parts
-        self.states = self._parts[0]
-        self._all, self._required, self._shown = reported(self._target, self.states)
+        if len(self._parts) > 1:
+            self._parts = [[np.concatenate(each, axis=1) for each in zip(*self._parts, strict=True)]]
+        self.states, *derived = self._parts[0]
+        self._all, self._required, self._shown = reported(self._target, self.states, derived)
         return self._all
 
     def draws(self) -> dict[str, Array]:

@@ -202,12 +202,17 @@ class _Structure:
         """Whether there is a mixture, a jump or a wave, or a function of a square: any of these can make a
         peak.
 
-        One heavy-tailed prior on a parameter is a function of a square too, but adds only one.
+        One heavy-tailed prior on a parameter is a function of a square too, but adds only one. A softplus is a
+        mixture, unless it is of sums and products alone, as in a logistic regression.
         """
         folded: set[int] = set()
+        curved: set[int] = set()
         priors: Counter[int] = Counter()
         for position in within:
             node, mask = self._nodes[position], self._masks[position]
+            plain = curved.isdisjoint(node.args)
+            if not plain or not (self._is_linear(position) or node.op is Op.MUL):
+                curved.add(position)
             if node.op in _FOLDS or (
                 node.op not in (Op.SUM, Op.PREVIOUS) and not folded.isdisjoint(node.args)
             ):
@@ -229,6 +234,8 @@ class _Structure:
                     and self._curvature[varying[0]] == _AFFINE
                 ):
                     folded.add(position)
+            elif node.op is Op.SOFTPLUS and plain:
+                continue
             elif not (self._is_linear(position) or node.op in _MONOTONE or self._curvature[position]):
                 return True
         return False

@@ -16,8 +16,11 @@ from bayesgate.inference.model import Target
 _SHOWN = 8
 
 
-def reported(target: Target, states: Array) -> tuple[dict[str, Array], list[str], list[str]]:
-    """Each parameter and derived value, as (chains, draws), from states of (dimensions, draws, chains).
+def reported(
+    target: Target, states: Array, derived: list[Array]
+) -> tuple[dict[str, Array], list[str], list[str]]:
+    """Each parameter and derived value, as (chains, draws), from states of (dimensions, draws, chains)
+    and what `derive` made of them.
 
     Also the names that must converge, and the names to show. A parameter that is sampled by its standard
     score is shown as the program wrote it.
@@ -31,7 +34,7 @@ def reported(target: Target, states: Array) -> tuple[dict[str, Array], list[str]
     values = dict(zip(labels, states.swapaxes(1, 2), strict=True))
     required = list(dict.fromkeys([*labels, *shown]))
     sizes = {p.stands_for: p.shape for p in model.parameters}
-    for (name, node, _), rows in zip(model.derived, _derived(target, states), strict=True):
+    for (name, node, _), rows in zip(model.derived, derived, strict=True):
         indices = (
             np.ndindex(sizes.get(name) or rows.shape[:1]) if model.nodes[node].loop is not None else [()]
         )
@@ -41,7 +44,7 @@ def reported(target: Target, states: Array) -> tuple[dict[str, Array], list[str]
     return values, required, list(dict.fromkeys(shown))
 
 
-def _derived(target: Target, states: Array) -> list[Array]:
+def derive(target: Target, states: Array) -> list[Array]:
     """For each derived value an array of shape (rows, draws, chains), with NaN where it is undefined."""
     model, pooled = target.model, states.reshape(len(states), -1)
     loops = [model.nodes[node].loop for _, node, _ in model.derived]
@@ -98,7 +101,7 @@ class Verdict:
         return [text for name in names if name in self.summaries and (text := self._complaint(name))]
 
     def listed(self, names: Iterable[str]) -> str:
-        texts = self.complaints(names)
+        texts = self.complaints(sorted(names, key=lambda name: -self.shortfall([name])))
         return "".join(f"\n  {text}" for text in texts[:_SHOWN]) + "\n  and others" * (len(texts) > _SHOWN)
 
     def _complaint(self, name: str) -> str:

@@ -57,7 +57,9 @@ def compile_best(source: Source, data: Mapping[str, Any] | None = None) -> AnyCo
     fitted = compile_program(source, data)
     if count.real > _MANY or fitted.pilot is None or fitted.pilot.modes > 1 or fitted.misfit < _POOR_FIT:
         return fitted
-    if fitted.pilot.record["kurtoses"].max() < _SHORT_TAILS and fitted.memory < _GOOD_MEMORY:
+    # A pilot can miss the wide end of a funnel, so its word counts only where the program has none.
+    short_tails = fitted.pilot.record["kurtoses"].max() < _SHORT_TAILS
+    if short_tails and fitted.memory < _GOOD_MEMORY and not Elaboration(source, data).hierarchical:
         return fitted
     try:
         gradient = compile_hamiltonian(source, data)

@@ -73,14 +73,14 @@ class OnCpu:
     ) -> Posterior:
         """The fitted proposal takes over from the gradient kernel where that meets several modes."""
         if isinstance(compilation := self.compilation, Compilation):
-            return self._runner(threads, patience).sample(data, settings)
+            return self.runner(threads, patience).sample(data, settings)
         fitted = compilation.fitted
         try:
             if not (fitted and self.needs_search):
-                return self._runner(threads, patience).sample(data, settings)
+                return self.runner(threads, patience).sample(data, settings)
             pilot = fitted.session.search(data) if data or not fitted.pilot else fitted.pilot
             if pilot.modes == 1:
-                found = self._runner(threads, patience).sample(data, settings)
+                found = self.runner(threads, patience).sample(data, settings)
                 if not strayed(found, pilot, fitted.program.model):
                     return found
         except UnsuitedError as error:  # Chains in two modes never agree, and are refused.
@@ -91,7 +91,7 @@ class OnCpu:
             if not fitted:
                 raise
         self.compilation, self._runners = fitted, {}
-        return self._runner(threads, patience).sample(data, settings)
+        return self.runner(threads, patience).sample(data, settings)
 
     @property
     def needs_search(self) -> bool:
@@ -108,7 +108,8 @@ class OnCpu:
                     raise error.final() from None
                 self.compilation, self._runners = widened(self.compilation, self._source, self._data), {}
 
-    def _runner(self, threads: int | None, patience: float = 1) -> Runner | HamiltonianRunner:
+    def runner(self, threads: int | None, patience: float = 1) -> Runner | HamiltonianRunner:
+        """The first call compiles the C."""
         compilation = self.compilation
         if threads not in self._runners and isinstance(compilation, Compilation):
             engine = self._engine(compilation.program.graph, threads)

@@ -34,7 +34,7 @@ class Build:
     """A design's build folder but for synthesis, and its board in simulation.
 
     Args:
-        limits, network: Options of `bayesgate build`. Without limits, the core is a small one.
+        limits, network, data: Options of `bayesgate build`. Without limits, the core is a small one.
     """
 
     def __init__(
@@ -45,9 +45,10 @@ class Build:
         module: str = "core",
         limits: Limits | None = None,
         network: NetworkOptions = None,
+        data: Path | None = None,
     ) -> None:
         self.target, self.folder, self.design = (limits or Limits()).target(board), folder, design
-        request = Request.of(design, Job(), network)
+        request = Request.of(design, Job(data=data), network)
         small = dataclasses.replace(self.target.budget, link_beats_per_second=37_500)
         budget = limits.budget(self.target) if limits else small
         self.planned = planned = Planned.of(request, request.call("load"), budget, module)

@@ -157,9 +157,11 @@ static int converge(Sampler *s, double ess, int last)
     const double planned = 2 *
         ceil(0.61 * goal_of(s, ess) / report->chains * (1 + (s->memory - 1) / report->thin / (1 + (report->thin > s->memory))));
     forget_draws(s);
+    /* A run that cannot converge shows that in a small part of its time. */
+    const double first_look = real_min(spare_draws(s), s->engine->patience / s->step_cost / 64 / report->chains / report->thin);
     extend(s, settings->warmup < 0 ? (int32_t)ceil(8 * s->memory) : settings->warmup,
            settings->draws ? settings->draws
-               : (int32_t)real_max(real_min(16, s->room), real_min(planned, spare_draws(s))));
+               : (int32_t)real_max(real_min(16, s->room), real_min(planned, first_look)));
     for (;;) {
         const double have = report->draws;
         double factor = 0, any = 0;
