@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ class Reference:
     name: str
     data: dict[str, Any]
     moments: dict[str, tuple[float, float]]
-    folder: Path = FOLDER
+    folder: Path = field(default=FOLDER, kw_only=True)
 
     @property
     def source(self) -> Source:
@@ -43,7 +43,7 @@ def references(collection: str) -> list[Reference]:
         data = json.loads(own.read_bytes()) if (own := path.with_suffix(".json")).exists() else {}
         right = json.loads(path.with_suffix(".right.json").read_bytes())["posterior"]
         moments = {name: (value["mean"], value["sd"]) for name, value in right.items()}
-        found.append(Reference(path.stem, data, moments, path.parent))
+        found.append(Reference(path.stem, data, moments, folder=path.parent))
     if found:
         return found
     for path in sorted((SHARED / collection).glob("*.json")):
