@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -54,6 +56,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name not in COMMANDS:
         _explain(name)
+    # Imports make many objects and no garbage, and at the end all memory goes back at once.
+    gc.set_threshold(100_000, 2, 2)
+    atexit.register(gc.freeze)
     from bayesgate.cli.launch import launch
 
     launch(load(name), f"bayesgate {name}", rest)
