@@ -20,8 +20,8 @@ from bench.hard_programs import HardProgram, generate
 from bench.interpreted import Interpreted
 from bench.references import SHARED, references
 
-FIRST_SEED = 100_000
-"""The search was developed on seeds below a thousand, and is judged on these."""
+FIRST_SEED = 200_000
+"""The search was developed on lower seeds, and is judged on these."""
 
 _SEEDS = 20
 _FIRMWARE_STEPS = 1_000_000
