@@ -77,13 +77,15 @@ def _sensors() -> None:
     chip, rows = Device(program, Cortex), []
     chip.machine.grain = 20_000
     for seed, count in _SENSORS:
-        data, before = chip.load(sensor.readings(seed, count)), chip.machine.instructions
-        status = chip.converge(seed)
-        millions = (chip.machine.instructions - before) / 1e6
-        rows.append(
-            [count, status.name, f"{millions:.0f}", *(f"{error:.3f}" for error in _errors(chip, data))]
-        )
-    table("sensor-calibration", ["readings", "status", "M instructions", "mean off, sd", "sd off"], rows)
+        first = sensor.readings(seed, count)
+        again = first | {"volts": first["volts"] + np.random.default_rng(0).normal(0, 0.01, count)}
+        for start, readings in (("cold", first), ("warm", again)):
+            data, before = chip.load(readings), chip.machine.instructions
+            status = chip.converge(seed if start == "cold" else None)
+            millions = (chip.machine.instructions - before) / 1e6
+            rows.append([count, start, status.name, f"{millions:.0f}", *_errors(chip, data)])
+    columns = ["readings", "start", "status", "M instructions", "mean off, sd", "sd off"]
+    table("sensor-calibration", columns, rows)
     sizes = footprint(chip.firmware, "model") | {"stack_bytes, as used": chip.machine.stack}
     facts("Memory", {label: f"{size:,}" for label, size in sizes.items()})
 

@@ -269,8 +269,8 @@ static void search_block(Sampler *s, int b)
     refuse_if_unsettled(s, &search);
     if (is_crowded(&search))
         search.count = 0;
-    s->is_plain &= search.count == 1 && search.maxima == 1 && block->reals == d;
-    copy_reals(s->peaks[b], search.modes, MODE_SIZE(d));
+    s->is_plain &= has_one_peak(&search) && block->reals == d;
+    copy_reals(s->peaks[b], greatest_mode(&search), MODE_SIZE(d));
 
     /* Weighing changes the components, and a further search needs the modes as they were. */
     real *peaks = TAKE(real, capacity * MODE_SIZE(d));

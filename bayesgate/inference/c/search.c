@@ -81,6 +81,8 @@ static int extreme_mode(const Search *s, int field, int greatest)
     return found;
 }
 
+static const real *greatest_mode(const Search *s) { return MODE(s, extreme_mode(s, SHARE, 1)); }
+
 static int is_rugged(const Search *s)
 {
     return BLOCK(s)->terrain == RUGGED || (BLOCK(s)->terrain == SMOOTH && s->maxima > 2);
@@ -206,7 +208,7 @@ static void end_climb(Search *s)
 static int is_shoulder(const Search *s, const real *mode)
 {
     const int d = s->size;
-    const real *best = MODE(s, extreme_mode(s, SHARE, 1));
+    const real *best = greatest_mode(s);
     int alike = BLOCK(s)->terrain == SMOOTH;
     if (at_most(IS_TAIL, mode[RETURNS]))
         return 1;
@@ -478,7 +480,7 @@ static int factorise(Search *s)
 /* Whether the climb has spread without end, and holds more mass than any mode. */
 static int has_run_away(Search *s, real mass)
 {
-    const real *best = MODE(s, extreme_mode(s, SHARE, 1));
+    const real *best = greatest_mode(s);
     for (int j = 0; j < BLOCK(s)->reals; j++)
         if (less(mul(square(real_max(range_of(s, j).scale, REAL(1))), REAL(1e26)), variance_within(s, s->here, j)) &&
             (!s->count || less(add(best[HEIGHT], best[LOG_VOLUME]), mass))) {
@@ -501,7 +503,7 @@ static int has_collapsed(const Search *s)
 /* Whether the climb has crawled for several iterations, far below the greatest mode. */
 static int is_hopeless(Search *s, real mass, real gain)
 {
-    const real *best = MODE(s, extreme_mode(s, SHARE, 1));
+    const real *best = greatest_mode(s);
     const real hope = real_max(mass, add(s->here[HEIGHT], best[LOG_VOLUME]));
     const real lack = s->count ? sub(sub(add(best[HEIGHT], best[LOG_VOLUME]), hope), REAL(30)) : REAL(0);
     s->crawling = !s->holding && less(REAL(0), lack) && less(mul(gain, REAL(30)), lack) ? s->crawling + 1 : 0;
@@ -675,13 +677,19 @@ HOT void resume_from(Search *s, const real *mode, int near)
     copy_reals(ROOT(s->here), ROOT(mode), ENTRY(d, 0));
 }
 
-/* Whether that found one peak again, within about five sds of the earlier one and of much the same width. */
+/* Shoulders do not count. */
+HOT int has_one_peak(const Search *s)
+{
+    return s->outcome == SEARCH_SETTLED && s->count && s->maxima == 1 && !s->has_far_tail;
+}
+
+/* Whether a warm search found one peak again, within about five sds of the earlier one and of much the same width. */
 HOT int is_much_the_same(const Search *s, const real *mode)
 {
     const int d = s->size;
-    return s->outcome == SEARCH_SETTLED && s->count == 1 && s->maxima == 1 &&
-        less(real_abs(sub(s->modes[LOG_VOLUME], mode[LOG_VOLUME])), mul(whole(d), REAL(0.5))) &&
-        less(squared_distance(s, s->modes, CENTRE(mode)), whole(25 + 4 * d));
+    const real *peak = greatest_mode(s);
+    return has_one_peak(s) && less(real_abs(sub(peak[LOG_VOLUME], mode[LOG_VOLUME])), mul(whole(d), REAL(0.5))) &&
+        less(squared_distance(s, peak, CENTRE(mode)), whole(25 + 4 * d));
 }
 
 /* Evaluate up to LANES points, and begin the next phase if they were the last. */
@@ -707,7 +715,7 @@ static void search_step(Search *s)
 static real far_variance(Search *s, int j, real sd)
 {
     const int d = s->size;
-    const real *best = MODE(s, extreme_mode(s, SHARE, 1)), reach = mul(sd, FAR_SDS);
+    const real *best = greatest_mode(s), reach = mul(sd, FAR_SDS);
     const real spread = real_sqrt(dot(j + 1, ROOT(best) + ENTRY(j, 0), ROOT(best) + ENTRY(j, 0)));
     real *x = s->trials, total = REAL(0), height, tangent;
     for (int side = 0; side < 2; side++) {

@@ -35,7 +35,7 @@ struct bg_sampler {
     int64_t **words; /* of each table of data or constants */
     double *lower, *upper;
     Pilot pilot;
-    real **peaks; /* of each block, the first mode that the last search found */
+    real **peaks; /* of each block, the greatest mode that the last search found */
     int32_t hasty;
     int32_t is_plain; /* whether each block had only that one */
     Stream stream;

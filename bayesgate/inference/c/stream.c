@@ -87,8 +87,8 @@ static int find_peaks(Sampler *s, int near, double *places)
             search_step(&search);
         if (!is_much_the_same(&search, s->peaks[b]))
             return 0;
-        copy_reals(s->peaks[b], search.modes, MODE_SIZE(d));
-        note_peak(block, search.modes, places);
+        copy_reals(s->peaks[b], greatest_mode(&search), MODE_SIZE(d));
+        note_peak(block, s->peaks[b], places);
     }
     return 1;
 }

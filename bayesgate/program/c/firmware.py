@@ -166,6 +166,7 @@ class _Emitter:
             dimensions=graph.dimensions,
             searched=size,
             modes=self._reals.modes,
+            follows=int(self._reals.follows),
             search=records.read("search.h"),
             search_memory=search_size(size, self._reals.modes) + 8 * size,
             cells=self._first_cells[-1],

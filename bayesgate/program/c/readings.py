@@ -115,6 +115,31 @@ class Reading:
             ]
         return [*refusal(f"{self.count} < 1 || {self.count} > {shape[0]}"), *lines] if shape else lines
 
+    def nearness(self) -> tuple[list[str], list[str]]:
+        """Statements that clear `near` unless `data` is near `old`, as in `inference/c/stream.c`, and ones that
+        copy it there.
+        """
+        shape = self.datum.shape
+        old, new = (
+            f"{name}->{self.field}" + "".join(["[i]", "[k]"][: len(shape)]) for name in ("old", "data")
+        )
+        loops = "".join(
+            f"for (int32_t {index} = 0; {index} < {end}; {index}++) "
+            for index, end in zip("ik", [self.count, *shape[1:]] if shape else [], strict=False)
+        )
+        first = f"old->{self.field}" + "[0]" * len(shape)
+        several = f"{self.count} * {math.prod(shape[1:])} > 1" if shape else "0"
+        tests = [
+            *[f"near &= old->{self.field}_count == {self.count};"] * bool(shape),
+            "if (near) {",
+            f"    int64_t low = {several} ? {first} : 0, high = low;",
+            f"    {loops}low = {old} < low ? {old} : low, high = {old} > high ? {old} : high;",
+            "    const int64_t reach = (high - low) / NEAR_SHARE;",
+            f"    {loops}near &= {new} >= {old} - reach && {new} <= {old} + reach;",
+            "}",
+        ]
+        return tests, [*[f"old->{self.field}_count = {self.count};"] * bool(shape), f"{loops}{old} = {new};"]
+
     def _bounds(self) -> tuple[int, int]:
         most = self.limit - 1
         low, high = (

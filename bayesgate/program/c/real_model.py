@@ -36,6 +36,7 @@ class RealModel:
     """Attributes:
     record: Its `Model`.
     searched: The size of the greatest block that could have several modes, or 0.
+    follows: Whether that block has every parameter, and they are all real.
     """
 
     def __init__(self, program: Program, readings: Mapping[str, Reading], searches: bool) -> None:
@@ -48,6 +49,7 @@ class RealModel:
         ]
         self.searched = max((block["size"] for block in doubtful), default=0)
         self.modes = max((_MODES[block["terrain"]] for block in doubtful), default=0)
+        self.follows = any(block["reals"] == len(program.model.parameters) for block in doubtful)
 
     @property
     def index_bits(self) -> int:
@@ -75,6 +77,7 @@ class RealModel:
             function(
                 "static void put_column(Machine *m, int32_t number, int32_t row, real value)", self._fill()
             ),
+            function("OPTIONAL int follow_data(model_data *old, const model_data *data)", self._nearness()),
         ]
 
     def _checks(self) -> list[str]:
@@ -86,6 +89,19 @@ class RealModel:
                     f"{count} < {literal(int(datum.low))} || {count} > {literal(int(datum.high))}"
                 )
         return [*lines, "return MODEL_NOT_YET;"]
+
+    def _nearness(self) -> list[str]:
+        """Whether the data are near the old ones. If not, they replace those."""
+        lines = ["int near = 1;", "(void)old, (void)data;"]
+        copies = []
+        for reading in self._readings.values():
+            tests, copy = reading.nearness()
+            lines, copies = lines + tests, copies + copy
+        return (
+            [*lines, "if (near)", "    return 1;", *copies, "return 0;"]
+            if self.follows
+            else [*lines[1:2], "return 0;"]
+        )
 
     def _by_datum(self, signature: str, unused: str, expression: Callable[[str, str | None], str]) -> str:
         lines = [

@@ -224,6 +224,17 @@ static int64_t knot_limit(const Sampler *s, int j, int side)
     return (side < 0 ? axis->low : (int64_t)axis->high + 1) - s->centres[j];
 }
 
+static void close_knots(Sampler *s, int j)
+{
+    fixed *knots = s->knots[j];
+    knots[0] = (fixed)knot_limit(s, j, -1), knots[SEGMENTS] = (fixed)knot_limit(s, j, 1);
+    for (int k = 0; k < SEGMENTS; k++) {
+        knots[k + 1] = (fixed)within(knots[k + 1], knots[0], knots[SEGMENTS]);
+        const int64_t width = (int64_t)knots[k + 1] - knots[k];
+        s->log_widths[j][k] = width ? log_word((uint64_t)width) - (48 << WEIGHT_FRACTION) : -LOG_LIMIT;
+    }
+}
+
 /* Keep the knots from `first` to `last`. Beyond them, segments grow ever faster, and more so if they are `bent`. */
 static void finish_knots(Sampler *s, int j, int first, int last, int bent)
 {
@@ -240,11 +251,7 @@ static void finish_knots(Sampler *s, int j, int first, int last, int bent)
             end[side] = (fixed)within(end[0] + side * width, low, high);
         }
     }
-    knots[0] = (fixed)low, knots[SEGMENTS] = (fixed)high;
-    for (int k = 0; k < SEGMENTS; k++) {
-        const int64_t width = (int64_t)knots[k + 1] - knots[k];
-        s->log_widths[j][k] = width ? log_word((uint64_t)width) - (48 << WEIGHT_FRACTION) : -LOG_LIMIT;
-    }
+    close_knots(s, j);
 }
 
 /* Knots on a line, or at the quantiles if those clearly leave it. */

@@ -43,7 +43,7 @@ static int32_t turns_of(const Search *search, int k)
 
 static void begin_weighing(Sampler *s, Search *search)
 {
-    const real *best = MODE(search, extreme_mode(search, SHARE, 1));
+    const real *best = greatest_mode(search);
     const int d = search->size;
     MODES.level = add(best[HEIGHT], best[LOG_VOLUME]), MODES.total = MODES.squares = 0, s->taken = 0;
     for (int j = 0; j < d; j++) {
@@ -146,7 +146,7 @@ static void pin_axis(Sampler *s, const Search *search, int j, int member)
 {
     const Axis *axis = &AXIS[j];
     const int d = search->size, fraction = PARAMETER[axis->parameter].fraction + axis->finer;
-    const real *best = MODE(search, extreme_mode(search, SHARE, 1));
+    const real *best = greatest_mode(search);
     const real variance = add(variance_within(search, best, member), whole(axis->finer > 0));
     int count = 0, differs = 0;
     for (int k = 0; k < search->count; k++) {
@@ -191,14 +191,55 @@ static void pin_axis(Sampler *s, const Search *search, int j, int member)
 }
 #endif
 
+#if MODEL_FOLLOWS
+/* Move the proposal, and what is expected, from the last peak to the one that a warm climb has found. */
+static void follow_peak(Sampler *s, const Search *search)
+{
+    const int d = search->size;
+    const real *peak = greatest_mode(search);
+    for (int member = 0; member < d; member++) {
+        const int p = BLOCK(search)->members[member];
+        const real from = VALUES(s->peak)[member], to = VALUES(peak)[member];
+        const real stretch = real_sqrt(divide(variance_within(search, peak, member),
+                                              variance_within(search, s->peak, member)));
+        const int64_t shift = to_fixed(sub(to, from), PARAMETER[p].fraction);
+        model_expected *e = &s->expected[p];
+        e->mean = add(to, mul(stretch, sub(e->mean, from))), e->sd = mul(e->sd, stretch);
+        e->start = (fixed)within(e->start + shift, PARAMETER[p].low, PARAMETER[p].high);
+        for (int j = 0; j < AXES; j++)
+            if (AXIS[j].parameter == p) {
+                s->centres[j] = (fixed)within(s->centres[j] + shift, AXIS[j].low, AXIS[j].high);
+                s->origins[j] = (fixed)within(s->origins[j] + shift, AXIS[j].low, AXIS[j].high);
+                close_knots(s, j);
+            }
+    }
+#if MODEL_GAINED
+    fit_gains(s);
+#endif
+}
+#endif
+
+static void forget_expected(Sampler *s)
+{
+    for (int p = 0; p < PARAMETERS; p++)
+        s->expected[p].sd = 0, s->expected[p].spread = 0, s->expected[p].ess = 0;
+}
+
 static void begin_block(Sampler *s)
 {
     Desk desk;
     while (s->block < DESCRIPTION.block_count && DESCRIPTION.blocks[s->block].terrain == CONCAVE)
         s->block++;
     MODES.stage = MODES.restarts = MODES.careful = 0;
-    if (s->block < DESCRIPTION.block_count)
-        begin_mode_search(resume(s, &desk), (uint64_t)s->seed << 32 | s->chain++);
+    if (s->block == DESCRIPTION.block_count)
+        return;
+    begin_mode_search(resume(s, &desk), (uint64_t)s->seed << 32 | s->chain++);
+#if MODEL_FOLLOWS
+    const int near = follow_data(&s->searched, s->data);
+    if ((s->follows = s->has_peak && s->fitted))
+        resume_from(resume(s, &desk), s->peak, near);
+    s->has_peak = 0;
+#endif
 }
 
 /* One evaluation, or the knots of one axis. Returns 1 if all blocks are done, and -1 if the next is to begin. */
@@ -211,6 +252,18 @@ APART int find_modes(Sampler *s)
     const int rugged = MODES.careful;
     if (!search->outcome) {
         search_step(search);
+#if MODEL_FOLLOWS
+        if (search->outcome && s->follows && !is_much_the_same(search, s->peak)) {
+            forget_expected(s);
+            return -1;
+        }
+        if (search->outcome && s->follows)
+            follow_peak(s, search), s->block++;
+        if ((s->has_peak = search->outcome && has_one_peak(search)))
+            copy_reals(s->peak, greatest_mode(search), MODE_SIZE(PARAMETERS));
+        if (s->block)
+            return 1;
+#endif
         MODES.careful = (uint8_t)(search->outcome && (has_modes_apart(search) || search->has_far_tail));
         if (search->outcome && (search->outcome != SEARCH_SETTLED ||
                                 (MODES.careful && (!search->count || less(REAL(0.01), search->dropped)))))

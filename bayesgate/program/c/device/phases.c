@@ -184,6 +184,11 @@ model_status model_start(model_sampler *s, const model_data *data, uint32_t seed
     for (int j = 0; j < AXES; j++)
         s->pinned[j] = 0;
 #endif
+#if MODEL_FOLLOWS
+    s->has_peak = s->follows = 0;
+    for (uint32_t k = 0; k < sizeof s->searched; k++)
+        ((volatile char *)&s->searched)[k] = 0;
+#endif
     return model_update(s, data);
 }
 
@@ -191,17 +196,23 @@ model_status model_update(model_sampler *s, const model_data *data)
 {
     /* A fit that was cut short has left tables that do not belong together. */
     s->fitted = s->fitted && s->phase != FITTING && !EXACT;
+#if MODEL_FOLLOWS
+    s->has_peak = s->has_peak && s->status == MODEL_CONVERGED;
+#endif
     s->data = data;
     take_data(s);
 #if MODEL_SEARCHED
-    for (int p = 0; p < PARAMETERS; p++)
-        s->expected[p].sd = 0, s->expected[p].spread = 0, s->expected[p].ess = 0;
 #if AXES
     for (int j = 0; j < AXES; j++)
         s->fitted &= !s->pinned[j], s->pinned[j] = 0;
 #endif
     s->phase = SEARCHING, s->block = 0;
-    begin_block(s);
+    if (is_running(s))
+        begin_block(s);
+#if MODEL_FOLLOWS
+    if (!s->follows)
+#endif
+        forget_expected(s);
 #else
     end_search(s);
 #endif
@@ -210,15 +221,22 @@ model_status model_update(model_sampler *s, const model_data *data)
 
 model_status model_step(model_sampler *s, uint32_t steps)
 {
-    for (; steps && s->phase != SAMPLING && is_running(s); steps--)
-        warm_up(s);
     /* The random numbers would repeat after 2^32 steps. */
-    while (steps && is_running(s) && s->step < LAST_STEP) {
+    while (steps && is_running(s) && (s->phase != SAMPLING || s->step < LAST_STEP)) {
+        if (s->phase != SAMPLING) {
+            warm_up(s), steps--;
+            continue;
+        }
         const uint32_t some = steps < s->left ? steps : s->left;
         sample(s, some);
         steps -= some;
         if (!s->left)
             end_batch(s);
+#if MODEL_FOLLOWS
+        /* The chain differs from what was expected of the moved peak, so the posterior has changed its shape. */
+        if (s->follows && MONITOR.first_converged && s->status == MODEL_NOT_YET)
+            model_update(s, s->data);
+#endif
     }
     return (model_status)s->status;
 }

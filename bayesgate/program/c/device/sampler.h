@@ -56,6 +56,7 @@ $example
 #define MODEL_DIMENSIONS $dimensions
 #define MODEL_SEARCHED $searched /* the greatest block that could have several modes */
 #define MODEL_MODES $modes
+#define MODEL_FOLLOWS $follows /* whether that block is all of it, and real, so that a warm start can follow its peak */
 #define MODEL_CELLS $cells
 #define MODEL_SLOTS $slots
 #define MODEL_MEMBERS (16 + 2 * MODEL_PARAMETERS)
@@ -109,6 +110,11 @@ $tables
 #if MODEL_SEARCHED
     model_expected expected[MODEL_PARAMETERS];
 #endif
+#if MODEL_FOLLOWS
+    model_data searched;
+    model_real peak[5 + 3 * MODEL_PARAMETERS + MODEL_PARAMETERS * (MODEL_PARAMETERS + 1) / 2];
+    uint8_t has_peak, follows;
+#endif
 #if MODEL_AXES
     model_fixed knots[MODEL_AXES][65], centres[MODEL_AXES], origins[MODEL_AXES], spreads[MODEL_AXES];
     int32_t log_widths[MODEL_AXES][64], factor[MODEL_AXES * (MODEL_AXES + 1) / 2], shifts[MODEL_AXES];
@@ -161,7 +167,7 @@ $tables
    Converged will mean that each parameter has an effective sample size of `ess`, and an sd good to 2%. */
 model_status model_start(model_sampler *sampler, const model_data *data, uint32_t seed, uint32_t ess);
 
-/* A warm start: take in new data, but keep the fitted proposal for as long as it suits them. */
+/* A warm start: take in new data, and begin from the last peak and proposal for as long as they suit them. */
 model_status model_update(model_sampler *sampler, const model_data *data);
 
 /* Work for `steps` steps. None takes longer than five evaluations of the density, the choice of one start
