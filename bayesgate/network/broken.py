@@ -1,6 +1,6 @@
 """What a faulty sensor would send, made from good inputs, to see how much of it a network refuses.
 
-These are only for judging. No network is trained or calibrated on them.
+These are only for judging. No network is trained on them, and no threshold is set by them.
 """
 
 from __future__ import annotations

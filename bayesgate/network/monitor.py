@@ -14,7 +14,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from bayesgate.errors import UserError
 from bayesgate.host.predictions import UNKNOWABLE
@@ -24,11 +24,28 @@ LEAST_SINE = 1 / 512
 """Added to the angle's squared sine. Rounding the prototypes to 8 bits blurs anything smaller."""
 
 
-def activity(inputs: NDArray) -> Floats:
+def activity(inputs: NDArray, apart: int = 1) -> Floats:
     """For each image or signal and each channel, the summed size of its changes along the first axis."""
     rows = inputs.astype(np.int16 if inputs.dtype == np.uint8 else np.float64)
-    changes = np.abs(np.diff(rows, axis=1)).reshape(len(rows), -1, rows.shape[-1])
+    changes = np.abs(rows[:, apart:] - rows[:, :-apart]).reshape(len(rows), -1, rows.shape[-1])
     return changes.sum(axis=1, dtype=np.float64)
+
+
+def can_check_form(shape: Shape, dtype: DTypeLike) -> bool:
+    """Only images of bytes, with rows enough for `is_formless` to mean something."""
+    return len(shape) == 3 and shape[0] >= 8 and np.dtype(dtype) == np.uint8
+
+
+def is_formless(inputs: NDArray) -> NDArray[np.bool_]:
+    """For each channel, whether it changes nearly as much over one row as over two, as noise of any size does."""
+    return 8 * activity(inputs) > 7 * activity(inputs, 2)
+
+
+def is_broken(inputs: NDArray, limits: NDArray) -> NDArray[np.bool_]:
+    """By limits like a `Monitor`'s `activity`."""
+    found = activity(inputs)
+    broken = (found < limits[0]) | (found > limits[1])
+    return (broken | is_formless(inputs) & (limits[2] > 0) if len(limits) > 2 else broken).any(axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +59,8 @@ class Monitor:
         usual: The lowest and highest usual level, which is log2 of the vector's squared length.
         slopes: The novelty for each unit of level below that range, and above it.
         activity: The least and the most `activity` of each channel, of shape (2, channels), in the user's
-            units. An input outside them is broken: blank, frozen, or rougher than any in training.
+            units. An input outside them is broken: blank, frozen, or rougher than any in training. A
+            third row, if there is one, has 1 for each channel that is also broken if it `is_formless`.
     """
 
     layer: int
@@ -61,7 +79,9 @@ class Monitor:
             raise UserError("The monitor's levels must be finite, and its slopes not negative")
         limits = self.activity
         if limits is not None and not (
-            len(source) > 1 and limits.shape == (2, source[-1]) and np.isfinite(limits).all()
+            len(source) > 1
+            and limits.shape in ((2, source[-1]), (3, source[-1]))
+            and np.isfinite(limits).all()
         ):
             raise UserError(f"The monitor's limits of activity do not fit an input of shape {source}")
 
@@ -78,6 +98,5 @@ class Monitor:
         quiet, loud = np.maximum(self.usual[0] - level, 0), np.maximum(level - self.usual[1], 0)
         novelty = angle + self.slopes[0] * quiet + self.slopes[1] * loud
         if self.activity is not None:
-            found = activity(inputs)
-            novelty[((found < self.activity[0]) | (found > self.activity[1])).any(axis=1)] = UNKNOWABLE
+            novelty[is_broken(inputs, self.activity)] = UNKNOWABLE
         return np.where(np.isfinite(novelty), novelty, UNKNOWABLE)

@@ -13,22 +13,27 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesgate.data.dataset import MAX_HELD_OUT, Dataset
 from bayesgate.errors import UserError
+from bayesgate.host.predictions import Head
 from bayesgate.network import conformal, likelihood, prototypes
 from bayesgate.network.gains import with_gains
 from bayesgate.network.model import Network
 from bayesgate.network.moments import Moments, outputs_and_features
+from bayesgate.network.monitor import Monitor, can_check_form, is_formless
 from bayesgate.network.quantise.widths import choose_calibration
 
 _MONITOR_INPUTS = 5000
 _MONITOR_VALUES = 1 << 24
 """A monitor is fitted to fewer inputs where their features would be more values than this."""
 _ACTIVITY_INPUTS = 20_000
+_MOST_FORMLESS = 0.002
+"""The share of the training images that a check of form may refuse."""
 
 
 def split(data: Dataset) -> tuple[Dataset, Dataset]:
@@ -100,10 +105,16 @@ def finish(
     )
     monitor = replace(monitor, activity=prototypes.activity_limits(inputs[order[:_ACTIVITY_INPUTS]]))
     head = replace(head, score="features", patterns=(), doubt_weight=doubt_weight)
-    held = head.predict(*outputs, novelty=monitor.novelty(held_features, held_inputs))
-    head, facts = conformal.with_thresholds(
-        head, held, held_labels, recordings, reject_rate=reject_rate, error_rate=error_rate
-    )
+
+    def with_thresholds(monitor: Monitor) -> tuple[Head, dict[str, Any]]:
+        held = head.predict(*outputs, novelty=monitor.novelty(held_features, held_inputs))
+        return conformal.with_thresholds(
+            head, held, held_labels, recordings, reject_rate=reject_rate, error_rate=error_rate
+        )
+
+    draft = replace(network, head=with_thresholds(monitor)[0], monitor=monitor)
+    monitor = _with_check_of_form(draft, inputs[rows], rng)
+    head, facts = with_thresholds(monitor)
 
     chosen = choose_calibration(network, inputs)
     return replace(
@@ -114,6 +125,29 @@ def finish(
         calibration_labels=None if labels is None else labels[chosen],
         notes=network.notes | {"abstention": facts},
     )
+
+
+def _with_check_of_form(network: Network, inputs: NDArray, rng: np.random.Generator) -> Monitor:
+    """Features can take faint noise for a faint image. A check of the input tells them apart, and costs some
+    hardware, so it is added only if the network answers such noise and its own images have form.
+    """
+    monitor = network.monitor
+    assert monitor is not None
+    if monitor.activity is None or not can_check_form(inputs.shape[1:], inputs.dtype):
+        return monitor
+    smooth = is_formless(inputs).mean(axis=0) <= _MOST_FORMLESS / inputs.shape[-1]
+    levels, spreads = np.meshgrid(
+        [inputs.mean() / 4, inputs.mean(), 128], inputs.std() / np.array([2, 4, 8, 16])
+    )
+    noise = rng.normal(levels.ravel(), spreads.ravel(), (*inputs.shape[1:], levels.size))
+    noise = np.moveaxis(noise, -1, 0).clip(0, 255).astype(np.uint8)
+    outputs, features = outputs_and_features(network, noise, monitor.layer)
+    if (
+        not smooth.any()
+        or network.head.predict(*outputs, novelty=monitor.novelty(features, noise)).abstain.all()
+    ):
+        return monitor
+    return replace(monitor, activity=np.vstack([monitor.activity, smooth]))
 
 
 def _finite(network: Network, inputs: NDArray, layer: int) -> tuple[Moments, NDArray]:

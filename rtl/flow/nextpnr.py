@@ -84,10 +84,10 @@ def require() -> str:
 def close_timing(top: Circuit, constraints: str, chip: Chip, mhz: float) -> Routed:
     """Place and route until the clock is met, or raise with the path that misses it."""
     require()
-    netlist = _synthesise(top)
+    netlist = synthesise(top)
     attempts = []
     for seed in SEEDS:
-        attempts.append(routed := _route(netlist, constraints, chip, mhz, seed))
+        attempts.append(routed := route(netlist, constraints, chip, mhz, seed))
         if routed.fmax_mhz >= mhz:
             return routed
         if routed.fmax_mhz < NEAR_MISS * mhz:
@@ -113,7 +113,7 @@ def pack(routed: Routed, build_id: int) -> bytes:
     ).read_bytes()
 
 
-def _synthesise(top: Circuit) -> Path:
+def synthesise(top: Circuit) -> Path:
     commands = ["read_rtlil top.il", f"synth_ecp5 -top {top.name} -json top.json"]
 
     def make(folder: Path) -> None:
@@ -125,7 +125,7 @@ def _synthesise(top: Circuit) -> Path:
     return tools.cached("ecp5-netlists", [top.fingerprint, YOSYS_VERSION, *commands], make) / "top.json"
 
 
-def _route(netlist: Path, constraints: str, chip: Chip, mhz: float, seed: int) -> Routed:
+def route(netlist: Path, constraints: str, chip: Chip, mhz: float, seed: int) -> Routed:
     arguments = [
         *chip.arguments,
         *("--json", "top.json", "--lpf", "top.lpf", "--textcfg", "top.config", "--report", "report.json"),

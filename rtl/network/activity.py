@@ -3,7 +3,8 @@
     beat -+-------------------+- |difference| - sum by channel - ring of accumulators - limits - credit FIFO
           +- a row's delay ---+
 
-Neither rows nor pixels need line up with beats. A row back is a fixed offset into two delayed beats, and the
+Neither rows nor pixels need line up with beats. A check of form sums the changes over two rows as well.
+A row back is a fixed offset into two delayed beats, and the
 accumulators rotate, so that each meets its own channel's values at a fixed place.
 """
 
@@ -30,10 +31,12 @@ _DEEPEST_IN_LUTS = 128
 
 
 def activity_cost(check: Activity, width: int, frames: int) -> Cost:
-    bits, channels, back = check.field.width, check.shape[-1], math.prod(check.shape[1:]) // width
-    line = cost.ram(width * bits, back, back > _DEEPEST_IN_LUTS) if back > 1 else Cost()
-    sums = min(channels, width) * check.width + channels * check.width
-    return line + Cost(90 + width * (3 * bits + 6) + sums) + cost.fifo(2, frames)
+    bits, channels, total = check.field.width, check.shape[-1], Cost(40) + cost.fifo(2, frames)
+    for apart in range(1, 2 + check.checks_form):
+        back = apart * math.prod(check.shape[1:]) // width
+        total += cost.ram(width * bits, back, back > _DEEPEST_IN_LUTS) if back > 1 else Cost()
+        total += Cost(50 + width * (3 * bits + 6) + (min(channels, width) + apart * channels) * check.width)
+    return total
 
 
 class ActivityCheck(wiring.Component):
@@ -41,7 +44,7 @@ class ActivityCheck(wiring.Component):
 
     Args:
         frames: How many answers can wait.
-        limits: The least of each channel, and then the most of each.
+        limits: The least of each channel, then the most of each, and for a check of form whether each has it.
     """
 
     def __init__(self, check: Activity, limits: Sequence[Value], *, width: int, frames: int) -> None:
@@ -53,43 +56,54 @@ class ActivityCheck(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m, check, width = Module(), self._check, self._width
-        size, row, channels = math.prod(check.shape), math.prod(check.shape[1:]), check.shape[-1]
-        beats = -(-size // width)
+        channels, beats = check.shape[-1], -(-math.prod(check.shape) // width)
         m.submodules.results = results = CreditFifo(1, slots=self._frames)
         wiring.connect(m, results.o, wiring.flipped(self.o))
         taken = self.i.valid & self.i.ready
         beat = Counter(m, beats, taken, "beat")
         m.d.comb += [self.i.ready.eq(results.room), results.claim.eq(beat.wraps)]
 
-        changes = []
-        for lane, (now, before) in enumerate(self._pairs(m, taken, row)):
-            # The first row has none before it, and the last beat may end in padding.
-            first, end = (-(-(edge - lane) // width) for edge in (row, size))
-            counts = delay(m, (beat.value >= max(first, 0)) & (beat.value < max(end, 0)), 2, name="counts")
-            difference = delay(m, now - before, name="difference")
-            size_of = Mux(difference < 0, -difference, difference)[: check.field.width]
-            changes.append(Partial(delay(m, Mux(counts, size_of, 0), name="change"), 1 << check.field.width))
         depth = tree_depth(-(-width // channels))
-        groups = [changes[lane::channels] for lane in range(min(channels, width))]
-        parts = [delay(m, add_tree(m, group), depth - tree_depth(len(group))) for group in groups]
-
         valid = delay(m, taken, 3 + depth, name="valid", reset=True)
         restart, last = (delay(m, flag, 3 + depth, name="edge") for flag in (beat.first, beat.last))
-        totals = [Signal(check.width, name=f"total{place}", reset_less=True) for place in range(channels)]
-        with m.If(valid):
-            for place, total in enumerate(totals):
-                source = (place + width) % channels
-                m.d.sync += total.eq(Mux(restart, 0, totals[source]) + sum(parts[source : source + 1]))
+        sums = []
+        for apart in range(1, 2 + check.checks_form):
+            parts = self._changes(m, taken, beat, apart, depth)
+            totals = [Signal(check.width, name=f"total{place}", reset_less=True) for place in range(channels)]
+            with m.If(valid):
+                for place, total in enumerate(totals):
+                    source = (place + width) % channels
+                    m.d.sync += total.eq(Mux(restart, 0, totals[source]) + sum(parts[source : source + 1]))
+            sums.append(totals)
 
         outside = []
-        for place, total in enumerate(totals):
-            least, most = self._limits[(place + beats * width) % channels :: channels]
+        for place, (total, *far) in enumerate(zip(*sums, strict=True)):
+            least, most, *has_form = self._limits[(place + beats * width) % channels :: channels]
             outside.append(delay(m, (total < least) | (total > most), name="outside"))
+            if far:  # 8 total > 7 far
+                outside.append(
+                    delay(m, has_form[0][0] & (total + (far[0] + 7 >> 3) > far[0]), name="formless")
+                )
         m.d.comb += [
             results.payload.eq(delay(m, Cat(outside).any(), name="broken")),
             results.push.eq(delay(m, valid & last, 3, name="push", reset=True)),
         ]
         return m
+
+    def _changes(self, m: Module, taken: Value, beat: Counter, apart: int, depth: int) -> list[Value]:
+        """For each channel in a beat, its summed changes since so many rows before, 3 + `depth` cycles later."""
+        check, width = self._check, self._width
+        size, back, channels = math.prod(check.shape), apart * math.prod(check.shape[1:]), check.shape[-1]
+        changes = []
+        for lane, (now, before) in enumerate(self._pairs(m, taken, back)):
+            # The first rows have none before them, and the last beat may end in padding.
+            first, end = (-(-(edge - lane) // width) for edge in (back, size))
+            counts = delay(m, (beat.value >= max(first, 0)) & (beat.value < max(end, 0)), 2, name="counts")
+            difference = delay(m, now - before, name="difference")
+            size_of = Mux(difference < 0, -difference, difference)[: check.field.width]
+            changes.append(Partial(delay(m, Mux(counts, size_of, 0), name="change"), 1 << check.field.width))
+        groups = [changes[lane::channels] for lane in range(min(channels, width))]
+        return [delay(m, add_tree(m, group), depth - tree_depth(len(group))) for group in groups]
 
     def _pairs(self, m: Module, taken: Value, row: int) -> list[tuple[Value, Value]]:
         """Each value of the beat that was taken last, with the value `row` places before it."""
@@ -105,7 +119,8 @@ class ActivityCheck(wiring.Component):
         if back == 1:
             delayed = following(latest, "delayed")
         elif back > 1:
-            m.submodules.line = line = ram(layout.size, 1 << back.bit_length(), block=back > _DEEPEST_IN_LUTS)
+            line = ram(layout.size, 1 << back.bit_length(), block=back > _DEEPEST_IN_LUTS)
+            m.submodules[f"line{row}"] = line
             write, read = line.write_port(), line.read_port()
             ahead = Signal.like(write.addr, init=back, name="ahead")
             m.d.comb += [

@@ -43,7 +43,7 @@ def test_the_fast_preset_learns_real_digits_and_survives_fixed_point(shared):
     assert np.mean(exact.prediction == fixed.prediction) > 0.995
     assert 0.8 < gains.variance_ratio(network, held.inputs[:50], np.random.default_rng(1)) < 1.25
     dim = np.random.default_rng(2).integers(0, 60, (100, 28, 28, 1), dtype=np.uint8)
-    assert in_float(network, dim).abstain.mean() > 0.85
+    assert in_float(network, dim).abstain.mean() > 0.95
 
 
 def test_what_is_exported_is_as_good_as_was_reported_under_a_strong_prior(shared):

@@ -24,7 +24,7 @@ from bayesgate.host import decisions
 from bayesgate.host.decisions import SCORE, Field
 from bayesgate.host.network import Interface
 from bayesgate.host.predictions import Head
-from bayesgate.network.monitor import Monitor, activity
+from bayesgate.network.monitor import Monitor, can_check_form, is_broken
 from bayesgate.network.quantise import answers, verdict
 from bayesgate.network.quantise.choices import Choices, pin
 from bayesgate.network.quantise.formula import Batch, Formula, Integers
@@ -39,7 +39,7 @@ def sums(fields: Sequence[Format], count: int) -> tuple[Format, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Activity:
-    """The check of an input's `activity`: `limits` has a row of the least and one of the most, by channel."""
+    """The check of an input's `activity`: `limits` has the rows of a `Monitor`'s, in the input's integers."""
 
     shape: tuple[int, ...]
     field: Format
@@ -51,8 +51,11 @@ class Activity:
         return self.field.width + math.prod(self.shape[:-1]).bit_length()
 
     def broken(self, rows: NDArray) -> NDArray[np.bool_]:
-        found = activity(rows.reshape(-1, *self.shape))
-        return ((found < self.limits[0]) | (found > self.limits[1])).any(axis=1)
+        return is_broken(rows.reshape(-1, *self.shape), self.limits)
+
+    @property
+    def checks_form(self) -> bool:
+        return len(self.limits) > 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,18 +171,22 @@ def lower_decider(
     if monitor:
         vector, along = monitored
         squares = answers.squares(monitor.projection.outputs, vector)
-        novelty = Novelty(squares, monitor.prototypes.outputs, along, _activity(monitor, interface))
+        novelty = Novelty(
+            squares, monitor.prototypes.outputs, along, _activity(monitor, interface, choices is not None)
+        )
         totals += (*sums(squares.out_fields, squares.shape[2]), along, FLAG)
     final = verdict.verdict(head, monitor, (*totals, SCORE, SCORE), choices is not None)
     unfamiliar, ambiguous = map(decisions.threshold_word, (head.abstain_above, head.ambiguous_above))
     return Decider(layout, interface.outputs, each, novelty, final, (unfamiliar, ambiguous))
 
 
-def _activity(monitor: Monitor, interface: Interface) -> Activity | None:
+def _activity(monitor: Monitor, interface: Interface, loadable: bool) -> Activity | None:
     if monitor.activity is None:
         return None
     field = Format(8, signed=False) if interface.dtype == "uint8" else Format(16)
-    least, most = monitor.activity / np.abs(interface.scale)
+    (least, most), form = monitor.activity[:2] / np.abs(interface.scale), list(monitor.activity[2:])
+    if loadable and can_check_form(interface.shape, interface.dtype):  # The next network may want the check.
+        form = form or [np.zeros(len(least))]
     check = Activity(interface.shape, field, np.zeros(0, np.int64))
-    limits = np.clip([np.ceil(least), np.floor(most)], 0, 2**check.width - 1)
+    limits = np.clip([np.ceil(least), np.floor(most), *form], 0, 2**check.width - 1)
     return replace(check, limits=limits.astype(np.int64))

@@ -44,8 +44,8 @@ def reaches(monkeypatch, tmp_path):
             tried.append(seed)
             return dataclasses.replace(routed, seed=seed, fmax_mhz=clocks[seed - 1])
 
-        monkeypatch.setattr(nextpnr, "_synthesise", lambda top: tmp_path)
-        monkeypatch.setattr(nextpnr, "_route", route)
+        monkeypatch.setattr(nextpnr, "synthesise", lambda top: tmp_path)
+        monkeypatch.setattr(nextpnr, "route", route)
         return tried
 
     return reaches

@@ -1,0 +1,61 @@
+"""Cores that fill an LFE5U-85F, placed and routed for 85 MHz with the ULX3S's system around them.
+
+Each takes up to an hour. `python -m bench.full_chip NAME` routes one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from bayesgate.cli.kinds import Request
+from bayesgate.cli.options import Job
+from bayesgate.console import facts
+from bench.references import references
+from rtl.design import Planned, compile_for
+from rtl.flow import nextpnr
+from rtl.flow.constraints import lpf
+from rtl.limits import Limits
+
+MHZ = 85
+CORES = {"network": ("lenet5-mnist", 56_000), "sampler": ("low-dim-gauss-mix", 59_500)}
+"""Each design, and the LUTs that it may take."""
+_LUTS, _MULTIPLIERS = 83_640, 156
+
+
+def planned(name: str) -> tuple[Planned, object]:
+    """As fast as the chip allows, though the board's serial link could not feed it."""
+    design, luts = CORES[name]
+    target = Limits(clock_mhz=MHZ + 0.1).target("ulx3s")
+    budget = dataclasses.replace(target.budget, link_beats_per_second=None, lut=luts)
+    with tempfile.TemporaryDirectory() as work:
+        data = None
+        for reference in (each for each in references("posteriordb") if each.name == design):
+            (data := Path(work, "data.json")).write_text(json.dumps(reference.data))
+        request = Request.of(design, Job(data))
+        return Planned.of(request, compile_for(request, budget), budget), target
+
+
+def main(*names: str) -> None:
+    for name in names or CORES:
+        core, target = planned(name)
+        netlist = nextpnr.synthesise(target.top(core.circuit))
+        routed = nextpnr.route(netlist, lpf(target.pins()), target.chip, MHZ, nextpnr.SEEDS[0])
+        used, estimated = routed.resources, core.plan.describe()["estimated_resources"]
+        figures = {
+            "Routed clock, MHz": routed.fmax_mhz,
+            "LUT4s": f"{used['lut']:,}, {used['lut'] / _LUTS:.0%}",
+            "LUT4s as planned, with the system's": estimated["lut"] + target.SYSTEM_LUTS,
+            "Multipliers": f"{used['dsp']}, {used['dsp'] / _MULTIPLIERS:.0%}",
+            "Flip-flops": used["ff"],
+            "Block RAMs": round(2 * used["bram36"]),
+            "The slowest path": "\n   ".join(routed.critical_path),
+        }
+        facts(CORES[name][0], figures)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
