@@ -22,12 +22,12 @@ from bayesgate.inference.model import Condition, Model, Parameter, Target
 from bayesgate.inference.observations import Datum
 from bayesgate.inference.refusals import UnsuitedError
 from bayesgate.inference.session import Pilot, Session, count_regions
-from bayesgate.inference.structure import blocks
+from bayesgate.inference.structure import Block, blocks
 
 _SHORT = 6
 _STATE, _PLACE = "held state", "free element"
 """The data that a slice has beside the model's: every parameter's value, and which element is free."""
-_PILOT_SIZE = 512
+_PILOT_SIZE = 1024
 _MOST_NODES = 2e6
 """The nodes in one evaluation each of all the slices along a vector. A search takes thousands."""
 
@@ -39,6 +39,9 @@ class ModesError(UnsuitedError):
 class _Slice:
     """Args:
     free: The numbers of the parameters that are not held. A long vector has only one free element.
+
+    Attributes:
+        marginal: The free parameters that are independent of all held ones, for which a slice is the whole.
     """
 
     def __init__(self, model: Model, free: list[int]) -> None:
@@ -48,7 +51,9 @@ class _Slice:
         self.length = max(sizes[number] if sizes[number] > _SHORT else 1 for number in free)
         self._free = [(n, k) for n in free for k in range(sizes[n] if self.length == 1 else 1)]
         self.model = self._rewritten()
-        self.terrain = max(block.terrain for block in blocks(self.model))
+        found = blocks(self.model)
+        self.terrain = max(block.terrain for block in found)
+        self.marginal = {number for block in found if self._is_alone(block) for number in block.members}
         self._session: Session | None = None
 
     def columns(self, element: int) -> list[int]:
@@ -58,6 +63,13 @@ class _Slice:
     def search(self, data: Mapping[str, Array], state: Array, element: int, seed: int) -> Pilot:
         self._session = self._session or Session(self.model)
         return self._session.search({**data, _STATE: state, _PLACE: element}, seed=seed, size=_PILOT_SIZE)
+
+    def _is_alone(self, block: Block) -> bool:
+        """Whether it reads nothing that is held."""
+        model = self.model
+        roots = [node for _, node in block.terms] + [model.conditions[k].node for k in block.conditions]
+        read = needed(model.nodes, (node for node in roots if not model.static[node]))
+        return not any(model.nodes[p].op is Op.DATA and model.nodes[p].value == _STATE for p in read)
 
     def _add(self, op: Op, *args: int, value: object = None, loop: int | None = None) -> int:
         self._nodes.append(Node(op, args, value, loop))
@@ -168,7 +180,9 @@ class ModeCheck:
             sought = pilot.states[:, number]
             if is_apart(sought, pilot.weights, drawn[number]) or _is_beyond(own, sought, 1):
                 return number
-            if pilot.modes > 1 and _has_spike(sought):
+            if (pilot.modes > 1 and _has_spike(sought)) or (
+                number in part.marginal and _differs(pilot, number, drawn[number])
+            ):
                 return number
         return 0 if pilot.modes > 1 and count_regions(pilot.states.T) > 1 else None
 
@@ -193,20 +207,24 @@ def _elements(part: _Slice, states: Array, cost: int) -> Iterator[int]:
 
 
 def is_apart(sought: Array, weights: Array, drawn: Array) -> bool:
-    """Whether a fiftieth of the search's mass, or a third of its variance, lies far from all the draws.
+    """Whether more of the search's states lie beyond all the draws than chance allows: a fiftieth of the mass, or
+    enough to add a twentieth to the variance.
 
-    A tail too heavy to have a variance lies far from the draws too, but it leaves no gap among the states.
+    So much of the variance of a heavy tail lies beyond the draws too, but it has little mass and leaves no gap.
     """
-    far = _is_beyond(sought, drawn, 0.5)
-    if not far.any():
-        return False
-    squares = weights * np.square(sought - weights @ sought)
-    isolated = (
-        far.sum() > len(far) / 50 and _is_beyond(sought[far], sought[~far], 1).all()
-        if not far.all()
-        else True
-    )
-    return bool(weights[far].sum() > 0.02 or (isolated and squares[far].sum() > squares.sum() / 3))
+    far = _is_beyond(sought, drawn, 0)
+    if not far.any() or (mass := weights[far].sum()) > 0.02:
+        return bool(far.any())
+    isolated = far.mean() > 0.01 and not far.all() and _is_beyond(sought[far], sought[~far], 1).all()
+    added = weights[far] @ np.square(sought[far] - drawn.mean())
+    return bool(added > drawn.var() / 20 and (isolated or mass > 30 / len(drawn)))
+
+
+def _differs(pilot: Pilot, number: int, drawn: Array) -> bool:
+    """Whether the search and the chains disagree about a mean or an sd, where neither has a long tail."""
+    sd, error = pilot.sds[number], math.sqrt(pilot.record["errors"][number] ** 2 + 16 / len(drawn))
+    gap = max(abs(drawn.mean() - pilot.means[number]), abs(drawn.std() - sd))
+    return bool(pilot.record["kurtoses"][number] < 100 and gap > (0.03 + 3 * error) * sd)
 
 
 def _is_beyond(values: Array, others: Array, margin: float) -> Array:

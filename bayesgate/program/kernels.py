@@ -38,8 +38,6 @@ _DENSE = 40
 """Operations for each parameter, which only a product with a dense matrix takes."""
 _POOR_FIT = 1.5
 """A proposal that misses by so many nats is accepted about one time in three, and far less in long tails."""
-_SHORT_TAILS = 4
-"""The variance of a squared standard score, which is 2 for a normal distribution."""
 _GOOD_MEMORY = 16
 """Steps for an effective draw, which is about what a good trajectory costs in evaluations of the density."""
 _POOR_GRADIENT = 100
@@ -58,8 +56,7 @@ def compile_best(source: Source, data: Mapping[str, Any] | None = None) -> AnyCo
     if count.real > _MANY or fitted.pilot is None or fitted.pilot.modes > 1 or fitted.misfit < _POOR_FIT:
         return fitted
     # A pilot can miss the wide end of a funnel, so its word counts only where the program has none.
-    short_tails = fitted.pilot.record["kurtoses"].max() < _SHORT_TAILS
-    if short_tails and fitted.memory < _GOOD_MEMORY and not Elaboration(source, data).hierarchical:
+    if fitted.memory < _GOOD_MEMORY and not Elaboration(source, data).hierarchical:
         return fitted
     try:
         gradient = compile_hamiltonian(source, data)

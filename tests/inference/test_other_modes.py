@@ -77,3 +77,12 @@ def test_one_mode_raises_no_alarm(name):
     program = gradient_programs.compiled(name)
     found = HamiltonianRunner(NativeSweeps(program.kernel, 1), program).sample(None, _QUICK)
     assert not [text for text in found.warnings if "mode" in text]
+
+
+def test_so_is_a_small_mode_at_the_end_of_a_ridge():
+    """Either the mean is far out, which has a fortieth of the mass, or the noise is huge."""
+    statements = "Data<vector<Real>> r; Param<Real> s in [0, inf]; x |= Normal(0, 1);"
+    statements += "a |= Normal(0, 12); s |= Cauchy(0, 59); r |= Normal(a, s);"
+    source, data = _program(8, statements, r=[91.1, 90.7, 88.6, 95.2, 92.4, 92.4, 91.2, 93.0])
+    with pytest.raises(ModesError):
+        _runner(source, data).sample(None, Settings())
