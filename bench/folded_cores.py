@@ -21,6 +21,7 @@ from rtl.flow.yosys import synthesise
 from rtl.limits import DEFAULT_BOARD, Limits
 from rtl.sweeps.folding import SweepsFold
 from rtl.sweeps.plan import plan
+from tests.rtl.sweeps.test_random_programs import check_back_ends
 
 _IN_VERILOG = ("arma", "seeds")
 """Those that are also simulated and synthesised."""
@@ -97,6 +98,12 @@ def measure(reference: Reference, in_verilog: bool) -> dict[str, object]:
     return figures
 
 
+def random_programs(first: int = 0, count: int = 8) -> None:
+    for seed in range(first, first + count):
+        check_back_ends(seed)
+    facts("Random programs", {"The same words in NumPy, C and Verilog": count})
+
+
 def main(*names: str, verilog: bool = True) -> None:
     for reference in programs():
         if reference.name in names or not names:
@@ -104,3 +111,5 @@ def main(*names: str, verilog: bool = True) -> None:
                 facts(reference.name, measure(reference, verilog and reference.name in _IN_VERILOG))
             except UserError as error:
                 facts(reference.name, {"Refused": str(error)})
+    if not names:
+        random_programs()

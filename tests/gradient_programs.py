@@ -83,3 +83,27 @@ PROGRAMS = {
 def compiled(name):
     text, data = PROGRAMS[name]
     return compile_hamiltonian(Source(name, text), data).program
+
+
+def random_program(seed):
+    """A seeded mix of a prior over a vector, a predictor that reads it, and a likelihood."""
+    rng = np.random.default_rng(seed)
+    size, rows = int(rng.integers(7, 12)), int(rng.integers(12, 20))
+    prior = rng.choice([
+        "v |= Normal(m, s);",
+        "v |= StudentT(5, m, s);",
+        f"v[0] |= Normal(m, 1); for (t = 1; t < {size}; t++) {{ v[t] |= Normal(0.7 * v[t - 1], s); }}",
+    ])  # fmt: skip
+    predictor = rng.choice(
+        ["v[g] + b * x", "tanh(v[g]) * x + b", "softplus(v[g] - b) - x", "v[g] / (1 + s) + sin(x) * b"]
+    )
+    likelihood, y = [
+        ("Data<vector<Real>> y; y |= Normal({}, 0.5 + s);", rng.normal(size=rows)),
+        ("Data<vector<Int>> y; y |= Bernoulli(sigmoid({}));", rng.integers(0, 2, rows)),
+        ("Data<vector<Int>> y; y |= Poisson(exp(({}) / 2));", rng.poisson(2, rows)),
+        ("Data<vector<Real>> y; y |= Laplace({}, 1);", rng.normal(size=rows)),
+    ][rng.integers(4)]
+    text = f"""Data<vector<Int>> g; Data<vector<Real>> x; Param<vector<Real>> v({size}); Param<Real> m, s, b;
+        m |= Normal(0, 1); s |= {rng.choice(["Gamma(4, 4)", "Uniform(0.3, 2)"])}; b |= Normal(0, 1);
+        {prior} {likelihood.format(predictor)}"""
+    return text, {"g": np.arange(rows) % size, "x": rng.normal(size=rows), "y": y}

@@ -27,6 +27,7 @@ from bayesgate.inference.structure import Block, blocks
 _SHORT = 6
 _STATE, _PLACE = "held state", "free element"
 """The data that a slice has beside the model's: every parameter's value, and which element is free."""
+_HINTS = ("lower", "upper", "centre", "scale")
 _PILOT_SIZE = 1024
 _MOST_NODES = 2e6
 """The nodes in one evaluation each of all the slices along a vector. A search takes thousands."""
@@ -126,9 +127,6 @@ class _Slice:
         )
 
 
-_HINTS = ("lower", "upper", "centre", "scale")
-
-
 class ModeCheck:
     """The slices of one model that could have several modes, going by their form."""
 
@@ -156,14 +154,14 @@ class ModeCheck:
                 )
                 if (first := next(doubts)) is not None and next(doubts) is not None:
                     raise ModesError(
-                        f"The posterior of '{self._name(columns[first])}' has a mode that the gradient kernel's "
-                        "chains cannot cross to.",
+                        f"The posterior of '{self._name(columns[first])}' has a mode that the gradient "
+                        "kernel's chains cannot cross to.",
                         "Give it a prior or a bound that leaves one mode",
                     )
             if each.terrain is Terrain.RUGGED and len(elements) < each.length:
                 found.append(
-                    f"only {len(elements):,} of the {each.length:,} elements of {each.model.parameters[0].name} "
-                    "were searched for other modes"
+                    f"only {len(elements):,} of the {each.length:,} elements of "
+                    f"{each.model.parameters[0].name} were searched for other modes"
                 )
         return found
 
@@ -207,10 +205,10 @@ def _elements(part: _Slice, states: Array, cost: int) -> Iterator[int]:
 
 
 def is_apart(sought: Array, weights: Array, drawn: Array) -> bool:
-    """Whether more of the search's states lie beyond all the draws than chance allows: a fiftieth of the mass, or
-    enough to add a twentieth to the variance.
+    """Whether more of the search's states lie beyond all the draws than chance allows.
 
-    So much of the variance of a heavy tail lies beyond the draws too, but it has little mass and leaves no gap.
+    That is a fiftieth of the mass, or enough to add a twentieth to the variance. So much of a heavy tail's
+    variance lies there too, but it has little mass and leaves no gap.
     """
     far = _is_beyond(sought, drawn, 0)
     if not far.any() or (mass := weights[far].sum()) > 0.02:

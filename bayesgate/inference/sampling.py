@@ -102,7 +102,7 @@ class Runner:
                 session.shrink(_KEPT_BYTES)
 
     def _tell(self, watch: Callable[[float, float], None], began: float, more: int) -> None:
-        """Before the engine adds `more` draws to each chain. Those that it has were judged, if there are any."""
+        """Before the engine adds `more` draws to each chain. Any that it has have been judged."""
         report = self._session.report
         if had := report.draws - more:
             least = np.nanmin([found.ess for found in self._session.summaries], initial=np.inf)

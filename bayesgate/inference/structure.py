@@ -202,8 +202,8 @@ class _Structure:
         """Whether there is a mixture, a jump or a wave, or a function of a square: any of these can make a
         peak.
 
-        One heavy-tailed prior on a parameter is a function of a square too, but adds only one. A softplus is a
-        mixture, unless it is of sums and products alone, as in a logistic regression.
+        One heavy-tailed prior on a parameter is a function of a square too, but adds only one. A softplus
+        is a mixture, unless it is of sums and products alone, as in a logistic regression.
         """
         folded: set[int] = set()
         curved: set[int] = set()

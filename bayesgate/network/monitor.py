@@ -37,7 +37,7 @@ def can_check_form(shape: Shape, dtype: DTypeLike) -> bool:
 
 
 def is_formless(inputs: NDArray) -> NDArray[np.bool_]:
-    """For each channel, whether it changes nearly as much over one row as over two, as noise of any size does."""
+    """For each channel, whether it changes nearly as much over one row as over two, as any noise does."""
     return 8 * activity(inputs) > 7 * activity(inputs, 2)
 
 

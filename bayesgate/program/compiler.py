@@ -70,7 +70,7 @@ class Compilation:
 
     @property
     def memory(self) -> float:
-        """The steps that it would take for an effective draw, going by how long a chain stays at each state."""
+        """The steps for an effective draw, going by how long a chain stays at each state."""
         leaving = np.exp(-np.maximum(self._gaps, 0)).mean(axis=1)
         return float(np.mean(2 / np.maximum(leaving, 1e-3) - 1))
 
@@ -126,7 +126,7 @@ def compile_program(source: Source, data: Mapping[str, Any] | None = None, *, sl
 
 
 def _is_in_neck(centred: Compilation, other: Compilation) -> bool:
-    """Whether the search of the centred form slid down its funnel, where a proposal then fits all too well."""
+    """Whether the search of the centred form slid down its funnel, where a proposal fits all too well."""
     if not (centred.pilot and other.pilot):
         return False
     pairs = zip(centred.program.model.parameters, other.program.model.parameters, strict=True)

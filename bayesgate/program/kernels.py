@@ -38,6 +38,8 @@ _DENSE = 40
 """Operations for each parameter, which only a product with a dense matrix takes."""
 _POOR_FIT = 1.5
 """A proposal that misses by so many nats is accepted about one time in three, and far less in long tails."""
+_NO_FIT = 10
+"""One that misses by so many will not converge."""
 _GOOD_MEMORY = 16
 """Steps for an effective draw, which is about what a good trajectory costs in evaluations of the density."""
 _POOR_GRADIENT = 100
@@ -53,18 +55,25 @@ def compile_best(source: Source, data: Mapping[str, Any] | None = None) -> AnyCo
     if count.real > MAX_PARAMETERS or (count.real > _MANY and not _suits_proposal(source, data)):
         return compile_hamiltonian(source, data)
     fitted = compile_program(source, data)
-    if count.real > _MANY or fitted.pilot is None or fitted.pilot.modes > 1 or fitted.misfit < _POOR_FIT:
+    if count.real > _MANY or fitted.pilot is None or fitted.misfit < _POOR_FIT:
+        return fitted
+    if fitted.pilot.modes > 1 and trusts_search(fitted):
         return fitted
     # A pilot can miss the wide end of a funnel, so its word counts only where the program has none.
-    if fitted.memory < _GOOD_MEMORY and not Elaboration(source, data).hierarchical:
+    if trusts_search(fitted) and fitted.memory < _GOOD_MEMORY and not Elaboration(source, data).hierarchical:
         return fitted
     try:
         gradient = compile_hamiltonian(source, data)
     except UserError:
         return fitted
-    return (
-        replace(gradient, fitted=fitted) if gradient.pilot.cost < _POOR_GRADIENT * fitted.memory else fitted
-    )
+    if trusts_search(fitted) and gradient.pilot.cost > _POOR_GRADIENT * fitted.memory:
+        return fitted
+    return replace(gradient, fitted=fitted)
+
+
+def trusts_search(fitted: Compilation) -> bool:
+    """On a ridge so bent that no proposal fits it, the search stops at bumps, and takes them for modes."""
+    return fitted.misfit < _NO_FIT
 
 
 def compile_fitted(

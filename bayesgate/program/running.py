@@ -23,7 +23,14 @@ from bayesgate.program.c.sweeps import NativeSweeps
 from bayesgate.program.cache import PATIENCE_WITH_OTHER_DATA
 from bayesgate.program.compiler import MAX_SLACK, Compilation
 from bayesgate.program.frontend.source import Source
-from bayesgate.program.kernels import AnyCompilation, compile_best, compile_fitted, strayed, widened
+from bayesgate.program.kernels import (
+    AnyCompilation,
+    compile_best,
+    compile_fitted,
+    strayed,
+    trusts_search,
+    widened,
+)
 
 EngineMaker = Callable[[StepGraph, int | None], Engine]
 
@@ -97,7 +104,7 @@ class OnCpu:
     def needs_search(self) -> bool:
         """Whether the gradient kernel samples a program whose narrow modes only a whole search would find."""
         fitted = None if isinstance(self.compilation, Compilation) else self.compilation.fitted
-        return fitted is not None and fitted.session.terrain is Terrain.RUGGED
+        return fitted is not None and fitted.session.terrain is Terrain.RUGGED and trusts_search(fitted)
 
     def _sample_own(self, settings: Settings | None, threads: int | None) -> Posterior:
         while True:

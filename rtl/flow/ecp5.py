@@ -1,8 +1,8 @@
 """Two changes to Yosys's netlist for an ECP5, which keep every cycle's values and shorten its longest wires.
 
 Yosys leaves a multiplier's own registers unused, so that one cycle holds the way to a row of DSPs, the
-product and the way back. `absorb_registers` moves the flip-flops around it inside. And nextpnr copies no cell,
-so a register with hundreds of loads must reach them all from one place. `spread_fan_out` gives it copies.
+product and the way back. `absorb_registers` moves the flip-flops around it inside. And nextpnr copies no
+cell, so a register with hundreds of loads must reach them all from one place. `spread_fan_out` copies it.
 """
 
 from __future__ import annotations

@@ -91,7 +91,7 @@ class ActivityCheck(wiring.Component):
         return m
 
     def _changes(self, m: Module, taken: Value, beat: Counter, apart: int, depth: int) -> list[Value]:
-        """For each channel in a beat, its summed changes since so many rows before, 3 + `depth` cycles later."""
+        """For each channel of a beat, its changes since so many rows before, 3 + `depth` cycles later."""
         check, width = self._check, self._width
         size, back, channels = math.prod(check.shape), apart * math.prod(check.shape[1:]), check.shape[-1]
         changes = []

@@ -55,7 +55,8 @@ def test_so_is_one_of_a_single_element():
 
 
 def test_a_mode_that_only_new_data_have_is_refused():
-    statements = "Data<Real> r, s in [0, 0.05]; a |= Normal(3, 20); x |= Normal(a / 1000, 1); r |= Normal((a - 3) * (s * a - 1), 0.2);"
+    statements = "Data<Real> r, s in [0, 0.05]; a |= Normal(3, 20); x |= Normal(a / 1000, 1);"
+    statements += "r |= Normal((a - 3) * (s * a - 1), 0.2);"
     source, data = _program(70, statements, r=0.0, s=0.001)
     runner = _runner(source, data)
     assert runner.sample(None, _QUICK).summaries["a"].mean == pytest.approx(3, abs=0.03)

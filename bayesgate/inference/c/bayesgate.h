@@ -79,7 +79,8 @@ typedef struct {
     int (*run)(void *context, int32_t warmup, int32_t draws, int32_t thin, double *values, size_t stride,
                int64_t *counts);
     /* Optional. Run on for `steps` steps of each chain, and give only the mean and the variance of each integer.
-       With this, draws are kept and judged up to an ESS of 4,000, and the rest of `ess` costs the host nothing. */
+       With this, draws are kept and judged up to an ESS of 4,000, from no more chains than that needs, and the rest
+       of `ess` costs the host nothing. */
     int (*moments)(void *context, int32_t steps, double *means, double *variances);
 } bg_engine;
 

@@ -152,13 +152,15 @@ static int converge(Sampler *s, double ess, int last)
     /* Where the settings could be meant to repeat a core's draws, the CPU thins as a core must. */
     const int least_thin = s->engine->on_cpu && !settings->chains && !settings->draws ? 1 : s->program->least_thin;
     /* Beside a core, the host takes longer over a draw than the core over a step. */
-    const double apart = has_sums(s) && ess == settings->ess && s->step_cost < CHEAP_STEP ? 1 + s->memory : s->memory / 2;
+    const int sparing = has_sums(s) && ess == settings->ess && s->step_cost < CHEAP_STEP;
+    const double apart = sparing ? 1 + s->memory : s->memory / 2;
     report->thin = settings->thin ? settings->thin : (int32_t)within(apart, least_thin, 0xFFFF);
-    const double planned = 2 *
-        ceil(0.61 * goal_of(s, ess) / report->chains * (1 + (s->memory - 1) / report->thin / (1 + (report->thin > s->memory))));
+    const double draws_each = 1 + (s->memory - 1) / report->thin / (report->thin > s->memory ? 2 : 1);
+    const double planned = 2 * ceil(0.61 * goal_of(s, ess) / report->chains * draws_each);
     forget_draws(s);
     /* A run that cannot converge shows that in a small part of its time. */
-    const double first_look = real_min(spare_draws(s), s->engine->patience / s->step_cost / 64 / report->chains / report->thin);
+    const double first_look = real_min(spare_draws(s),
+                                       s->engine->patience / s->step_cost / 64 / report->chains / report->thin);
     extend(s, settings->warmup < 0 ? (int32_t)ceil(8 * s->memory) : settings->warmup,
            settings->draws ? settings->draws
                : (int32_t)real_max(real_min(16, s->room), real_min(planned, first_look)));
@@ -290,7 +292,7 @@ static void prepare_chains(Sampler *s, double ess)
     const bg_engine *engine = s->engine;
     const Model *model = &s->program->model;
     const int values = model->parameters + model->derived;
-    const int usual = engine->moments ? (int)real_min(engine->chains, real_max(8, ess / ESS_PER_CHAIN)) : engine->chains;
+    const int usual = (int)real_min(engine->chains, engine->moments ? real_max(8, ess / ESS_PER_CHAIN) : MAX_CHAINS);
     const int chains = s->report.chains = s->settings.chains ? s->settings.chains : usual;
     s->step_cost = step_cost(s), s->step_limit = engine->patience / s->step_cost;
     s->standing = TAKE(double, chains * model->parameters), s->draws = TAKE(double, 0);

@@ -18,8 +18,8 @@ static void keep_data(Sampler *s)
         const Declaration *declared = s->program->declarations + n;
         bg_array *kept = s->stream.data + n;
         kept->rows = declared->used ? s->data[n].rows : 0;
-        if (kept->rows)
-            memcpy((double *)kept->values, s->data[n].values, (size_t)(kept->rows * declared->columns) * sizeof(double));
+        for (int32_t k = 0; k < kept->rows * declared->columns; k++)
+            ((double *)kept->values)[k] = s->data[n].values[k];
     }
 }
 
@@ -129,14 +129,14 @@ static void move_axis(Sampler *s, int j, const double *place)
     const double *fitted = s->stream.knots + j * KNOTS, centre = s->stream.knots[s->program->axis_count * KNOTS + j];
     const double scale = power_of_two(axis->fraction), stretch = place[SD_AT_PEAK] / place[FITTED_SD_AT_PEAK];
     Shape *shape = s->shapes;
-    double ends[2];
+    double *knots = shape->knots + j * KNOTS, ends[2];
     shape->centres[j] = within(rint(place[AT_PEAK] * scale + stretch * (centre - place[FITTED_AT_PEAK] * scale)),
                                (double)axis->low, (double)axis->high);
     find_ends(s, shape, j, ends);
     if (shape->gained[j])
         ends[0] = fitted[0], ends[1] = fitted[SEGMENTS];
     for (int k = 0; k < KNOTS; k++)
-        shape->knots[j * KNOTS + k] = k % SEGMENTS ? nearest(within(stretch * fitted[k], ends[0], ends[1])) : ends[k > 0];
+        knots[k] = k % SEGMENTS ? nearest(within(stretch * fitted[k], ends[0], ends[1])) : ends[k > 0];
 }
 
 /* Climb to the peaks of the present data, and move the pilot and the proposal there. Returns whether that will do. */

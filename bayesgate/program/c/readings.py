@@ -116,8 +116,8 @@ class Reading:
         return [*refusal(f"{self.count} < 1 || {self.count} > {shape[0]}"), *lines] if shape else lines
 
     def nearness(self) -> tuple[list[str], list[str]]:
-        """Statements that clear `near` unless `data` is near `old`, as in `inference/c/stream.c`, and ones that
-        copy it there.
+        """Statements that clear `near` unless `data` is near `old`, as in `inference/c/stream.c`, and ones
+        that copy it there.
         """
         shape = self.datum.shape
         old, new = (

@@ -247,8 +247,8 @@ def test_a_value_that_never_moved_has_converged_only_if_it_cannot_move():
 
 
 def test_a_warm_start_follows_a_peak_and_searches_again_when_the_data_change():
-    text = "Data<vector<Real>> x(8) in [0, 4], y(8) in [-40, 40]; Data<Real> w in [0, 1]; Param<Real> a; a |= Normal(1, 3);"
-    chip = Device(compiled(text + "y |= Normal(w * a * a + a * x, 0.5);"))
+    text = "Data<vector<Real>> x(8) in [0, 4], y(8) in [-40, 40]; Data<Real> w in [0, 1]; Param<Real> a;"
+    chip = Device(compiled(text + "a |= Normal(1, 3); y |= Normal(w * a * a + a * x, 0.5);"))
     grid, steps = np.linspace(-8, 8, 8001), []
     for w, a in ((0, 2.0), (0, 2.03), (1, 2.03)):
         x = (1 - w) * np.linspace(0, 4, 8)

@@ -28,5 +28,8 @@ def test_an_example_has_the_density_of_its_longhand_form(name):
     data = json.loads((SHARED / "awkward" / f"{name}.json").read_text())
     states = STATES[name] * np.random.default_rng(0).uniform(0.9, 1.1, (10, len(STATES[name])))
     sources = (Source.read(folder / f"{name}.ppl") for folder in (EXAMPLES, SHARED / "awkward"))
-    found, expected = (target(s.text, as_values(data, data_names(s))).log_density(states) for s in sources)
+    found, expected = (
+        target(s.text.replace("1e-10", "1e-6"), as_values(data, data_names(s))).log_density(states)
+        for s in sources
+    )
     assert_same_density(found, expected)

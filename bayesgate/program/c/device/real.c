@@ -202,8 +202,8 @@ OPTIONAL real real_exp(real a)
 /* For f near 1, log f is 2 (t + t^3 / 3 + ...) with t = (f - 1) / (f + 1). */
 OPTIONAL real real_log(real a)
 {
-    static const uint64_t TERMS[] = {UINT64_MAX / 19, UINT64_MAX / 17, UINT64_MAX / 15, UINT64_MAX / 13, UINT64_MAX / 11,
-                                     UINT64_MAX / 9, UINT64_MAX / 7, UINT64_MAX / 5, UINT64_MAX / 3};
+    static const uint64_t TERMS[] = {UINT64_MAX / 19, UINT64_MAX / 17, UINT64_MAX / 15, UINT64_MAX / 13,
+                                     UINT64_MAX / 11, UINT64_MAX / 9, UINT64_MAX / 7, UINT64_MAX / 5, UINT64_MAX / 3};
     if (!is_true(a) || a >= REAL_INFINITY)
         return !is_true(a) ? REAL_SIGN | REAL_INFINITY : a == REAL_INFINITY ? a : REAL_NAN;
     const int32_t high = mantissa(a) > UINT64_C(0x5A82) << 48;
