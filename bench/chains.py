@@ -125,7 +125,7 @@ def posteriordb(*names: str) -> None:
     beside_rivals("posteriordb", 10_000, 20, "20x, and none under 5x", *names)
 
 
-class _AsCore(Native):
+class AsCore(Native):
     """It thins as a core does, and keeps count of the processor time that a core would spare the host."""
 
     on_cpu, seconds = False, 0.0
@@ -141,7 +141,7 @@ def with_core() -> None:
     rows = []
     for reference in references("statheros"):
         program = compile_program(reference.source, other_data(reference.data)).program
-        engine, runs = _AsCore(program.graph, threads=1), []
+        engine, runs = AsCore(program.graph, threads=1), []
         runner = Runner(engine, program)
         for seed in range(_TIMED_RUNS):
             engine.seconds = 0.0

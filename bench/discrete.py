@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from bayesgate.inference.discrete.program import DiscreteProgram
 from bayesgate.inference.sampling import Settings
 from bayesgate.program.c.engine import Native
 from bayesgate.program.discrete import compile_network
+from bench.chains import AsCore, timed
 from bench.references import SHARED, Reference
 from bench.usage import measure
 from rtl.flow.simulation import Simulation
@@ -176,18 +178,23 @@ def cpu(names: list[str]) -> None:
 
 
 def speed(names: list[str]) -> None:
-    """The host's share is timed with C in the core's place, and so includes making the draws once more."""
+    """The host's share is timed with C in the core's place, less the time in which that makes the draws."""
     rows = []
     for case in map(Case.named, names or NAMES):
         program, evidence = case.program, case.reference.data
         link = Simulation(elaborate(plan(program.name, program, BUDGET).core()))
-        engine, stand_in = core.Core(link, program.graph), Native(program.graph, 1)
+        engine, stand_in = core.SamplerClient(link, program.graph), AsCore(program.graph, 1)
         for ess in (4000, 100_000):
             before, settings = link.cycles, Settings(ess=ess, chains=engine.chains)
             found = program.sample(engine, evidence, settings)
             np.testing.assert_equal(found.draws, program.sample(stand_in, evidence, settings).draws)
             core_ms = (link.cycles - before) / BUDGET.clock_mhz / 1e3
-            host_ms = _median_ms(lambda: program.sample(stand_in, evidence, settings))  # noqa: B023
+            runs = []
+            for _ in range(9):
+                stand_in.seconds = 0.0
+                seconds = timed(partial(program.sample, stand_in, evidence, settings))[1]
+                runs.append(1e3 * (seconds - stand_in.seconds))
+            host_ms = statistics.median(runs)
             rows.append(
                 [
                     program.name,

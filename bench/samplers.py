@@ -14,7 +14,7 @@ from scipy import special
 
 from bayesgate.console import console, table
 from bayesgate.errors import UserError
-from bayesgate.host.sampler.core import Core
+from bayesgate.host.sampler.core import SamplerClient
 from bayesgate.inference.program import Program
 from bayesgate.inference.sampling import Settings, sample
 from bayesgate.program.c.engine import Native
@@ -64,7 +64,7 @@ def built(names: list[str]) -> Iterator[tuple[Reference, SamplerPlan, Circuit]]:
 
 def worst_errors(reference: Reference, program: Program, link: Simulation, folded: bool) -> list[float]:
     """Over all seeds. A folded core is slow to simulate, so after one the CPU stands in, with its chains."""
-    core, errors = Core(link, program.graph), []
+    core, errors = SamplerClient(link, program.graph), []
     for seed in range(SEEDS):
         engine = Native(program.graph, 1) if folded and seed else core
         found = sample(engine, program, None, Settings(seed=seed, chains=core.chains)).summaries
@@ -77,7 +77,7 @@ def speed(names: list[str]) -> None:
     for reference, planned, circuit in built(names):
         program, link, folded = planned.program, Simulation(circuit), planned.fold.schedule.beats > 1
         ess = 100_000 if reference.name in statheros else 4000 if folded else 10_000
-        posterior = sample(Core(link, program.graph), program, None, Settings(ess=ess))
+        posterior = sample(SamplerClient(link, program.graph), program, None, Settings(ess=ess))
         least = min(posterior.summaries[name].ess for name in posterior.draws)
         rate = least / (link.cycles / BUDGET.clock_mhz + 1e6 * posterior.tuning_seconds)
         rows.append([reference.name, link.cycles / posterior.steps, rate, 1e3 * posterior.tuning_seconds])

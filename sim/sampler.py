@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bayesgate.host.sampler.core import Core, client
+from bayesgate.host.sampler.core import SamplerClient, client
 from bayesgate.host.sampler.sweeps import SweepClient
 from bayesgate.inference.compiled import Compiled
 from bayesgate.program.frontend.source import Source
@@ -22,5 +22,5 @@ def compiled(source: Source, data: Mapping[str, Any]) -> Compiled:
     return compile_for_core(source, data, lambda fitted: choose(source.name, fitted.graph, _BUDGET))
 
 
-def engine(program: Compiled) -> Core | SweepClient:
+def engine(program: Compiled) -> SamplerClient | SweepClient:
     return client(Simulation(elaborate(plan_sampler(program.name, program, _BUDGET).core())), program)

@@ -37,7 +37,7 @@ def soak_sampler(program: Program, circuit: Circuit, cycles: int, seed: int = 0)
         chains = int(2 ** rng.uniform(0, 9.001))
         points = rng.integers(1 << 16, size=(chains, graph.dimensions))
         moves = rng.choice([0, 0, 0, *range(16)], (rng.integers(1, 257), graph.dimensions))
-        engine, key = core.Core(link, graph), int(rng.integers(1 << 32))
+        engine, key = core.SamplerClient(link, graph), int(rng.integers(1 << 32))
         engine.load(words)
         for each in (engine, reference):
             each.start(points, moves, key)

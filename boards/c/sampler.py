@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayesgate.fixed.graph import WORD_BITS
-from bayesgate.host.sampler.core import SUM_WORDS, Core
+from bayesgate.host.sampler.core import SUM_WORDS, SamplerClient
 from bayesgate.host.sampler.frames import Control, SamplerRegister
 from bayesgate.inference import library
 from bayesgate.inference.engine import MAX_CHAINS, MAX_MOVES
@@ -43,7 +43,7 @@ class SamplerPart:
         graph = self._program.graph
         sizes = {"WORD_BITS": WORD_BITS, "SUM_WORDS": SUM_WORDS, "TABLES": len(graph.tables)}
         sizes |= {"PARAMETERS": len(graph.values), "BEATS_PER_DRAW": graph.beats_per_draw}
-        yield defines(sizes | members("CONTROL", Control)) + f"#define PATIENCE {Core.patience!r}\n"
+        yield defines(sizes | members("CONTROL", Control)) + f"#define PATIENCE {SamplerClient.patience!r}\n"
         yield "static void unpack(const uint64_t *draw, double *values, size_t stride) {\n    (void)stride;"
         for number, (position, (beat, bit)) in enumerate(zip(graph.values, graph.packing, strict=True)):
             node = graph.nodes[position]

@@ -83,7 +83,7 @@ def test_c_and_a_core_give_the_golden_draws_for_any_evidence(pump, tmp_path):
         np.testing.assert_equal(core.sample_on_core(link, tmp_path, evidence, settings).draws, expected)
         np.testing.assert_equal(program.sample(native, evidence, settings).draws, expected)
     values = native.run(0, 300, 1).values.reshape(-1, 4).astype(np.int64)
-    engine = core.Core(link, program.graph)
+    engine = core.SamplerClient(link, program.graph)
     program.sample(engine, evidence, settings)
     assert engine.sums(0, 300) == list(zip(values.sum(axis=0), (values**2).sum(axis=0), strict=True))
 

@@ -53,7 +53,7 @@ def unpack(graph: StepGraph, beats: Array, chains: int) -> Array:
     return values
 
 
-class Core:
+class SamplerClient:
     """An `Engine` on a core."""
 
     patience = 2e10
@@ -117,12 +117,12 @@ class Core:
         return int.from_bytes(content, "little", signed=True)
 
 
-def client(link: Link, program: Compiled) -> Core | SweepClient:
+def client(link: Link, program: Compiled) -> SamplerClient | SweepClient:
     """The engine that is this program's core."""
     return (
         SweepClient(link, program.kernel)
         if isinstance(program, HamiltonianProgram)
-        else Core(link, program.graph)
+        else SamplerClient(link, program.graph)
     )
 
 
@@ -150,7 +150,7 @@ def moments_on_core(
         raise UserError(
             f"The core of {program.name} has the gradient kernel, and keeps no sums. Use sample_on_core"
         )
-    core = Core(link, program.graph)
+    core = SamplerClient(link, program.graph)
     chains = sample(core, program, data, settings).shape[0]
     each = max(2, steps // chains)
     count, moments = each * chains, {}

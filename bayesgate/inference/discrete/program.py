@@ -183,13 +183,11 @@ class DiscreteProgram:
 
     def _check(self, values: Array, solution: Solution, efficiency: float) -> None:
         """Hold the frequency of each state against its exact probability, by Chernoff's bound."""
-        count, lows = values[0].size, np.array([variable.low for variable in self.factors.variables])
-        chances = np.concatenate(solution.probabilities)
+        count, chances = values[0].size, np.concatenate(solution.probabilities)
         starts = np.cumsum([0, *map(len, solution.probabilities)])
-        places = (
-            values.reshape(len(values), -1).astype(np.intp) + (starts[:-1] - lows).astype(np.intp)[:, None]
-        )
-        shares = np.bincount(np.clip(places, 0, len(chances) - 1).ravel(), minlength=len(chances)) / count
+        pairs = zip(self.factors.variables, values, strict=True)
+        seen = [np.count_nonzero(own == v.low + k) for v, own in pairs for k in range(len(v.states))]
+        shares = np.array(seen) / count
         expected = np.clip(chances, _BIAS, 1 - _BIAS)
         nats = sum(
             a * np.log(np.maximum(a, 1e-300) / b) for a, b in ((shares, expected), (1 - shares, 1 - expected))
@@ -223,7 +221,11 @@ def _moments(chances: Array) -> tuple[float, float, float]:
 
 def _r_hats(values: Array) -> list[float]:
     """Gelman and Rubin's, for each variable, from an array of shape (variables, draws, chains)."""
-    total, count = values.var(axis=(1, 2)), values.shape[1]
-    between = values.mean(axis=1).var(axis=1)
+    offsets, count = (values - values[:, :1, :1]).astype(np.float32), values.shape[1]
+    means, flat = offsets.mean(axis=1).astype(np.float64), offsets.reshape(len(values), -1)
+    total, between = (
+        np.einsum("ij,ij->i", flat, flat) / flat.shape[1] - means.mean(axis=1) ** 2,
+        means.var(axis=1),
+    )
     within = (total - between) * count / (count - 1)
     return np.sqrt(np.where(within > 0, total / np.where(within > 0, within, 1), 1)).tolist()

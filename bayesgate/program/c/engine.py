@@ -75,7 +75,7 @@ class Native:
     def run(self, warmup: int, draws: int, thin: int) -> Batch:
         out = np.empty((len(self._graph.values), draws, self._run.chains))
         counts = self.run_into(out, warmup, thin)
-        return Batch(out.astype(np.int64).T, *counts)
+        return Batch(out.T, *counts)
 
     def run_into(self, out: Array, warmup: int, thin: int) -> list[int]:
         """As `run`, into doubles of shape (parameters, draws, chains). Returns the batch's two counts."""

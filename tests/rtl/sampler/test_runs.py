@@ -54,20 +54,23 @@ def test_right_on_data_that_it_has_not_seen(rows, noise, location):
         weights = np.exp(log_weight - log_weight.max())
         mean = np.average(x, weights=weights)
         expected[name] = mean, np.sqrt(np.average((x - mean) ** 2, weights=weights))
-    assert_right(sample(core.Core(simulate(circuit), program.graph), program, given), expected)
+    assert_right(sample(core.SamplerClient(simulate(circuit), program.graph), program, given), expected)
 
 
 @pytest.mark.parametrize("chains", [1, 512])
 def test_back_pressure_changes_no_draw(chains):
     (program, circuit), settings = built(), Settings(seed=2, chains=chains, draws=12, warmup=5)
-    engines = core.Core(simulate(circuit, idle=0.3, stall=0.95), program.graph), Native(program.graph)
+    engines = (
+        core.SamplerClient(simulate(circuit, idle=0.3, stall=0.95), program.graph),
+        Native(program.graph),
+    )
     first, second = (sample(engine, program, data(50, 2, 1), settings).draws for engine in engines)
     np.testing.assert_equal(first, second)
 
 
 def test_sums_on_chip_are_exact():
     program, circuit = built()
-    engines = core.Core(simulate(circuit), program.graph), Native(program.graph)
+    engines = core.SamplerClient(simulate(circuit), program.graph), Native(program.graph)
     for engine in engines:
         sample(engine, program, data(20, 30, -6), Settings(chains=16, draws=4))
     values = engines[1].run(7, 500, 1).values.reshape(-1, 2).astype(object)
@@ -84,7 +87,7 @@ def test_moments_without_draws(tmp_path):
 def test_a_step_takes_as_many_cycles_as_its_rows_need():
     program, circuit = built()
     link = simulate(circuit)
-    engine = core.Core(link, program.graph)
+    engine = core.SamplerClient(link, program.graph)
     for rows, beats in ((12, 1), (13, 2), (17, 4)):
         sample(engine, program, data(rows, 1, 0), Settings(chains=128, draws=4))
         before = link.read(Register.CYCLES)
