@@ -25,17 +25,10 @@ static int32_t datum_length(const Machine *m, int32_t number);
 static void put_column(Machine *m, int32_t number, int32_t row, real value);
 static real get_column(const Machine *m, int32_t number, int32_t row);
 
-/* Written so that a compiler does WIDTH lanes in one instruction, even if the result replaces an argument. */
+/* A result may replace an argument, but only lane for lane, so a compiler can do WIDTH lanes in one instruction. */
 #define EACH(expression) \
-    for (int first = 0; first < lanes; first += WIDTH) { \
-        real part[WIDTH]; \
-        for (int k = 0; k < WIDTH; k++) { \
-            const int l = first + k; \
-            part[k] = (expression), (void)l; \
-        } \
-        for (int k = 0; k < WIDTH; k++) \
-            to[first + k] = part[k]; \
-    } \
+    INDEPENDENT for (int l = 0; l < padded; l++) \
+        to[l] = (expression); \
     break
 
 static int32_t subscript(real a) { return is_index(a, INT32_MAX) ? index_of(a, INT32_MAX) : -1; }
@@ -53,7 +46,7 @@ static void require(Machine *m, int l, int32_t condition, real holds, real gap)
 
 static void run(Machine *m, const Index *code, int lanes)
 {
-    const int reducing = code == m->model->reduce;
+    const int reducing = code == m->model->reduce, padded = (lanes + WIDTH - 1) & -WIDTH;
     const Index *loop = code;
     int32_t row = m->row, rows = 0;
     int used = 1; /* the lanes that hold rows */

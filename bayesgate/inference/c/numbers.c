@@ -14,6 +14,12 @@
 #define LANES 16
 
 #define HOT static inline __attribute__((always_inline, unused))
+/* Before a loop whose turns do not depend on each other. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
 /* Before a loop with a short body, to spare its branches and keep partial sums in registers. */
 #if WIDTH == 1
 #define UNROLLED _Pragma("GCC unroll 8")

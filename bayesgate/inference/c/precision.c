@@ -5,7 +5,7 @@
    which the graph refuses though the model allows them. */
 
 #define EACH_WORD(expression) \
-    _Pragma("GCC ivdep") for (int l = 0; l < LANES; l++) \
+    INDEPENDENT for (int l = 0; l < LANES; l++) \
         to[l] = (expression); \
     break
 

@@ -26,6 +26,7 @@ typedef model_fixed fixed;
 #define DIMENSIONS MODEL_DIMENSIONS
 #define LANES 1
 #define WIDTH 1
+#define INDEPENDENT
 
 /* A parameter's integers lie from `low` to `high`, and count units of 2^-fraction. `group` is -1 on an axis. */
 typedef struct {
