@@ -21,7 +21,7 @@ from rtl.flow.constraints import lpf
 from rtl.limits import Limits
 
 MHZ = 85
-CORES = {"network": ("lenet5-mnist", 56_000), "sampler": ("eight-schools", 59_500)}
+CORES = {"network": ("lenet5-mnist", 46_000), "sampler": ("eight-schools", 59_500)}
 """Each design, and the LUTs that it may take."""
 _LUTS, _MULTIPLIERS = 83_640, 156
 

@@ -67,6 +67,13 @@ PROGRAMS = {
         """,
         {"y": _rng.normal(size=70)},
     ),
+    "switched": (
+        """
+        Data<vector<Real>> y; Param<vector<Real>> w(6); Param<Int> k;
+        k |= DiscreteUniform(0, 2); w |= Normal(0, 1); y |= Normal(w * (1 + k), 1);
+        """,
+        {"y": np.linspace(-3, 3, 6)},
+    ),
     "functions": (
         """
         Data<vector<Real>> x, y; Param<vector<Real>> w(6); Param<Real> top in [-inf, 3];

@@ -147,11 +147,13 @@ class SweepKernel:
 
     def work(self, repeats: float) -> float:
         """How many nodes a chain evaluates in an iteration, at the most."""
-        once, again = (
-            sum(sweep.capacity * len(sweep.graph.nodes) for sweep in part)
-            for part in ((*self.before, *self.after), self.repeated)
-        )
+        once, again = self._nodes
         return once + repeats * again
+
+    @cached_property
+    def _nodes(self) -> list[int]:
+        parts = (*self.before, *self.after), self.repeated
+        return [sum(sweep.capacity * len(sweep.graph.nodes) for sweep in part) for part in parts]
 
     def verify(self) -> None:
         """Check all that the back ends assume: that no address and no value can leave its range.

@@ -65,7 +65,7 @@ class Trace(NamedTuple):
 
 class Dynamics(Protocol):
     def place(self, free: Array) -> None:
-        """Put the chains at points of shape (dimensions, chains)."""
+        """Put the chains at points of shape (dimensions, chains). Points are used again if they run out."""
 
     def advance(self, steps: Array, lengths: Array, iterations: int) -> Trace:
         """Go on with these steps, one for each coordinate. Iteration t takes `lengths[t % PERIOD]`."""

@@ -1,7 +1,8 @@
 """Free coordinates, which have no bounds, and in which the gradient kernel moves.
 
 One is the log of a parameter's distance from its one bound, the logit of its place between two, or else the
-parameter itself. A chain's *position* is those coordinates side by side, as integers.
+parameter itself. An integer parameter is the floor of its own. A chain's *position* is those coordinates side
+by side, in fixed point.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ class Coordinates:
     """The part of the position that holds one parameter, or one vector of them.
 
     Attributes:
-        lower, upper: Whether it has such a bound.
+        lower, upper: Whether the free coordinate is mapped to such a bound.
         centre, fraction: The free coordinate is (position + `centre`) / 2^`fraction`.
         gradient_fraction: The fraction bits of the gradient by the free coordinate.
     """
@@ -41,7 +42,9 @@ def constrain(layout: tuple[Coordinates, ...], target: Target, free: Array) -> N
     """Turn free coordinates, along the first axis, into parameters in place."""
     for block in layout:
         part, lower, upper = free[block.part], target.lower[block.first], target.upper[block.first]
-        if block.lower and block.upper:
+        if target.integer[block.first]:
+            np.floor(part, out=part)
+        elif block.lower and block.upper:
             part[:] = lower + (upper - lower) / (1 + np.exp(-part))
         elif block.lower or block.upper:
             part[:] = lower + np.exp(part) if block.lower else upper - np.exp(part)

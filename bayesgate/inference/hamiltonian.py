@@ -135,12 +135,11 @@ class HamiltonianProgram:
         all leave the kernel exact.
         """
         kicks = steps * self.gradient_units * 2.0 ** (MOMENTUM_FRACTION + KICK_FRACTION + GRADIENT_GUARD - 1)
-        tables = {"drifts": steps / self.units, "kicks": kicks}
-        words = {
-            name: np.rint(real).clip(0, (1 << STEP_BITS) - 1).astype(np.int64)
-            for name, real in tables.items()
-        }
-        return words | {LENGTHS: np.resize(lengths, PERIOD)}
+        return {**self.drifts(steps), "kicks": _step_words(kicks), LENGTHS: np.resize(lengths, PERIOD)}
+
+    def drifts(self, steps: Array) -> Words:
+        """Of those tables, the only one that matters to coordinates with no gradient."""
+        return {"drifts": _step_words(steps / self.units)}
 
     def save(self, folder: Path) -> None:
         write_stored(folder / FILE_NAME, schema.HAMILTONIAN_PROGRAM.write(self))
@@ -151,3 +150,7 @@ class HamiltonianProgram:
             program = cls(**schema.HAMILTONIAN_PROGRAM.read(stored))
             program.kernel.verify()
         return program
+
+
+def _step_words(real: Array) -> Array:
+    return np.minimum(np.rint(real), (1 << STEP_BITS) - 1).astype(np.int64)

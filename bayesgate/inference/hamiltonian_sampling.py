@@ -11,6 +11,8 @@ import numpy as np
 
 from bayesgate.errors import UserError
 from bayesgate.fixed.dataflow import Array
+from bayesgate.fixed.graph import Words
+from bayesgate.fixed.sweeps import LENGTHS
 from bayesgate.inference.adaptation import (
     MAX_DIVERGENT,
     PERIOD,
@@ -29,6 +31,7 @@ from bayesgate.inference.hamiltonian import (
     HamiltonianProgram,
     SweepEngine,
 )
+from bayesgate.inference.integer_moves import IntegerMoves, jump_count
 from bayesgate.inference.model import Target
 from bayesgate.inference.other_modes import ModeCheck, ModesError
 from bayesgate.inference.posterior import Posterior
@@ -43,6 +46,9 @@ _ESS_PER_CHAIN = 200
 """With fewer, chance alone would lift some of many R-hats over their limit."""
 _PATIENCE_FOR_SDS = 8
 _CHECKED_DRAWS = 4
+_ONE_STEP = np.ones(PERIOD, np.int64)
+_HOPELESS = -1e18
+_OF_A_DRAW = len(RECORDED) - 2
 
 
 class HamiltonianRunner:
@@ -61,7 +67,7 @@ class HamiltonianRunner:
         began, settings, program = time.perf_counter(), settings or Settings(), self.program
         target = Target(program.model, data)
         self._engine.load(program.data_words(target))
-        chains = _Chains(self._engine, program, settings)
+        chains = _Chains(self._engine, program, target, settings)
         tuning = chains.warm_up()
         for attempt in range(1, _ATTEMPTS + 1):
             run = _Run(chains, target, settings, tuning, self.patience * self._engine.patience)
@@ -97,18 +103,25 @@ class _Chains:
         counts: The divergences and overflows so far.
     """
 
-    def __init__(self, engine: SweepEngine, program: HamiltonianProgram, settings: Settings) -> None:
+    def __init__(
+        self, engine: SweepEngine, program: HamiltonianProgram, target: Target, settings: Settings
+    ) -> None:
         self.engine, self.program, self.count = engine, program, settings.chains or engine.chains
         self._rng, self.steps, self.seconds = np.random.default_rng(settings.seed), 0, 0.0
+        self._moves = IntegerMoves(target, program.layout, self._rng)
 
     def warm_up(self) -> Tuning:
         """From the pilot run's chains and tuning, to which these data may be new."""
-        starts, tuning = self.program.starts, self.program.tuning
-        self.place(starts[:, np.arange(self.count) % starts.shape[1]])
+        starts, tuning, moves = self.program.starts, self.program.tuning, self._moves
+        self.place(moves.scattered(starts[:, np.arange(self.count) % starts.shape[1]], moves.places))
         for _ in range(_MOST_CLIMBS):
             fitted, trace = adapt(self, tuning, 8)
             if self._possible.all() and not is_climbing(trace):
-                return self._sound(adapt(self, tuning, 24)[0])
+                fitted, trace = adapt(self, tuning, 24)
+                if len(moves.places):
+                    moves.try_other_values(self, tuning, trace)
+                    fitted = adapt(self, tuning, 24)[0]
+                return self._sound(fitted)
             tuning = fitted
         raise self.cut_off()
 
@@ -130,25 +143,55 @@ class _Chains:
 
     def place(self, free: Array) -> None:
         """A first iteration that does not move finds the density and the gradient there."""
+        free = free[:, np.arange(self.count) % free.shape[1]]
         self.engine.start(self.program.positions(free), int(self._rng.integers(1 << 32)))
-        self._iteration = 0
-        self.tune(np.zeros(len(free)), np.ones(PERIOD, np.int64))
-        self.run(1, 1)
+        self.counts = self._totals = np.zeros(2, np.int64)
+        self.engine.load(self.program.words(np.zeros(len(free)), _ONE_STEP))
+        self._run(1, 1, _OF_A_DRAW)
+        self._iteration, self.steps = 1, self.steps + self.count
 
     def tune(self, steps: Array, lengths: Array) -> None:
-        self._lengths = lengths
-        self.engine.load(self.program.words(steps, lengths))
+        self._steps, self._lengths = steps, lengths
+        if not len(self._moves.places):
+            self.engine.load(self.program.words(steps, lengths))
 
-    def run(self, draws: int, thin: int, recorded: int = len(RECORDED) - 2) -> dict[str, Array]:
+    def work(self) -> float:
+        """The evaluations of a node in an iteration of one chain, with its jumps."""
+        kernel = self.program.kernel
+        return kernel.work(self._lengths.mean()) + jump_count(len(self._moves.places)) * kernel.work(1)
+
+    def run(self, draws: int, thin: int, recorded: int = _OF_A_DRAW) -> dict[str, Array]:
+        lengths = np.roll(self._lengths, -self._iteration)
+        periods, rest = divmod(draws * thin, PERIOD)
+        self.steps += self.count * int(periods * lengths.sum() + lengths[:rest].sum())
+        self._iteration = (self._iteration + rest) % PERIOD
+        if not len(self._moves.places):
+            return self._run(draws, thin, recorded)
+        program, kept = self.program, []
+        moving, still = (program.words(self._moves.of_reals(self._steps) * k, _ONE_STEP) for k in (1, 0))
+        for iteration in range(draws * thin):
+            self._jump(still)
+            self.engine.load({**moving, LENGTHS: _ONE_STEP * lengths[iteration % PERIOD]})
+            kept += [self._run(1, 1, recorded)] * (iteration % thin == thin - 1)
+        return {name: np.concatenate([seen[name] for seen in kept]) for name in kept[0]}
+
+    def _jump(self, still: Words) -> None:
+        """A jump that falls far is no divergence, so it leaves the counts as they are."""
+        counts, jumps = self.counts, list(self._moves.jumps(self._steps))
+        self.engine.load(still)
+        for steps in jumps:
+            self.engine.load(self.program.drifts(steps))
+            self._run(1, 1, _OF_A_DRAW if steps is jumps[-1] else 1)
+        self.counts, self.steps = counts, self.steps + self.count * len(jumps)
+
+    def _run(self, draws: int, thin: int, recorded: int) -> dict[str, Array]:
         began = time.perf_counter()
         buffers = dict(zip(RECORDED, self.engine.run(draws, thin, recorded), strict=False))
         self.seconds += time.perf_counter() - began
-        periods, rest = divmod(draws * thin, PERIOD)
-        lengths = np.roll(self._lengths, -self._iteration)
-        self.steps += self.count * int(periods * lengths.sum() + lengths[:rest].sum())
-        self._iteration = (self._iteration + rest) % PERIOD
-        self._possible = buffers["possible"][-1, 0] > 0
-        self.counts = np.array([buffers[name][-1].sum() for name in ("divergences", "overflows")])
+        if recorded >= _OF_A_DRAW:
+            self._possible = buffers["possible"][-1, 0] > 0
+            totals = np.array([buffers[name][-1].sum() for name in ("divergences", "overflows")])
+            self.counts, self._totals = self.counts + totals - self._totals, totals
         return buffers
 
     def advance(self, steps: Array, lengths: Array, iterations: int) -> Trace:
@@ -158,7 +201,7 @@ class _Chains:
         return Trace(
             seen["kept_position"] * program.units[:, None] + program.centres[:, None],
             seen["kept_gradient"] * program.gradient_units[:, None],
-            seen["kept_density"][:, 0] / 2**ENERGY_FRACTION,
+            np.where(seen["possible"][:, 0], seen["kept_density"][:, 0] / 2**ENERGY_FRACTION, _HOPELESS),
             # A chain that has yet to reach the formats' range says nothing about the step.
             np.where(seen["possible"][:, 0], np.exp(seen["change"][:, 0] / 2**ENERGY_FRACTION), 0.8),
             taken,
@@ -179,7 +222,7 @@ class _Run:
         self._before, self._parts = chains.counts, list[list[Array]]()
         self.verdict = Verdict({}, settings.ess)
         self._have = self.divergences = self.overflows = 0
-        affordable = patience / self._program.kernel.work(tuning.lengths().mean()) / self.thin
+        affordable = patience / chains.work() / self.thin
         self._room = MAX_VALUES // (chains.count * self._program.reported_count(target))
         self._affordable = max(MIN_DRAWS, int(affordable / chains.count))
 

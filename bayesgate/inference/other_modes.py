@@ -3,7 +3,7 @@
 Chains that follow the gradient stay in the mode where they began, and the search for modes cannot cross
 hundreds of parameters. So it is given a *slice* of the posterior: a few parameters are free, and the rest are
 held where a chain stood. A mode that matters in a typical slice matters in the whole. One slice frees all
-single numbers and short vectors, and the others free one element of a long vector each.
+single reals and short vectors, one the integers with them, and the others one element of a long vector each.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -107,7 +108,7 @@ class _Slice:
 
         def parameter(number: int, k: int) -> Parameter:
             whole = model.parameters[number]
-            facts = {field: at[getattr(whole, field)] for field in _HINTS}
+            facts: dict[str, Any] = {field: at[getattr(whole, field)] for field in _HINTS}
             return replace(whole, node=unknowns[number, k], shape=(), **facts)
 
         held = (
@@ -134,7 +135,9 @@ class ModeCheck:
         self._model = model
         long = [n for n, parameter in enumerate(model.parameters) if math.prod(parameter.shape) > _SHORT]
         short = [n for n in range(len(model.parameters)) if n not in long]
-        slices = (_Slice(model, free) for free in (short, *([n] for n in long)) if free)
+        reals = [n for n in short if not model.parameters[n].integer]
+        groups = (reals, short * (short != reals), *([n] for n in long))
+        slices = (_Slice(model, free) for free in groups if free)
         self._slices = [each for each in slices if each.terrain is not Terrain.CONCAVE]
 
     def warnings(self, target: Target, states: Array, seed: int) -> list[str]:
@@ -174,6 +177,9 @@ class ModeCheck:
             pilot = part.search(target.data, state, element, seed % 2**64)
         except UserError:  # It kept finding modes.
             return 0
+        if any(parameter.integer for parameter in part.model.parameters):
+            # Jumps cross between such modes, so it is enough that the chains have been to each.
+            return next((n for n, own in enumerate(drawn) if _lacks(part, pilot, n, own)), None)
         for number, own in enumerate(state[part.columns(element)]):
             sought = pilot.states[:, number]
             if is_apart(sought, pilot.weights, drawn[number]) or _is_beyond(own, sought, 1):
@@ -216,6 +222,14 @@ def is_apart(sought: Array, weights: Array, drawn: Array) -> bool:
     isolated = far.mean() > 0.01 and not far.all() and _is_beyond(sought[far], sought[~far], 1).all()
     added = weights[far] @ np.square(sought[far] - drawn.mean())
     return bool(added > drawn.var() / 20 and (isolated or mass > 30 / len(drawn)))
+
+
+def _lacks(part: _Slice, pilot: Pilot, number: int, drawn: Array) -> bool:
+    """Whether the draws of one parameter lack values to which the search gives weight."""
+    sought = pilot.states[:, number]
+    if part.model.parameters[number].integer:
+        return bool(pilot.weights[~np.isin(sought, drawn)].sum() > 0.02)
+    return is_apart(sought, pilot.weights, drawn)
 
 
 def _differs(pilot: Pilot, number: int, drawn: Array) -> bool:

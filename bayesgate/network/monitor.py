@@ -26,7 +26,7 @@ LEAST_SINE = 1 / 512
 
 def activity(inputs: NDArray, apart: int = 1) -> Floats:
     """For each image or signal and each channel, the summed size of its changes along the first axis."""
-    rows = inputs.astype(np.int16 if inputs.dtype == np.uint8 else np.float64)
+    rows: NDArray[np.number] = inputs.astype(np.int16 if inputs.dtype == np.uint8 else np.float64)
     changes = np.abs(rows[:, apart:] - rows[:, :-apart]).reshape(len(rows), -1, rows.shape[-1])
     return changes.sum(axis=1, dtype=np.float64)
 

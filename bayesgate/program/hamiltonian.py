@@ -13,6 +13,7 @@ from bayesgate.errors import UserError
 from bayesgate.fixed.dataflow import Array
 from bayesgate.inference.coordinates import Coordinates
 from bayesgate.inference.hamiltonian import POSITION_BITS, RECORDED, HamiltonianProgram
+from bayesgate.inference.integer_moves import IntegerMoves
 from bayesgate.inference.program import has_own_data
 from bayesgate.inference.refusals import FormatError
 from bayesgate.program.compiler import MAX_SLACK, Compilation
@@ -32,6 +33,7 @@ _GOOD_COST = 20
 _FOR_CENTRED = 1.5
 """How much cheaper the centred form must seem, since a short run may not meet the neck of its funnel."""
 _POSITION_HEADROOM, _GRADIENT_HEADROOM = 4, 6
+_INTEGER_REACH = 4096
 _MOST_GRADIENT_ERROR = 0.25
 _GRADIENT_WEIGHT = 1 / 16
 """An error in the energy that the gradient causes costs only a few refusals, so it may be 16 times larger."""
@@ -121,12 +123,18 @@ def _lower(pilot: PilotRun, name: str, slack: int) -> HamiltonianProgram:
 
 
 def _telling_points(pilot: PilotRun, rng: np.random.Generator) -> Array:
-    """Some of the pilot's states at random, and those in which each parameter went furthest either way."""
+    """Some of the pilot's states at random, and those in which each parameter went furthest either way.
+
+    New data may call for a value of a switch that these never took, so a few states have all its values.
+    """
     states = np.concatenate(pilot.trace.positions, axis=1)
     count = int(np.clip(4e6 / (len(states) + sum(pilot.target.rows)) / 8, 8, 96))
     parts = [states[block.part] for block in pilot.free.layout]
     extremes = [index for part in parts for index in (part.max(axis=0).argmax(), part.min(axis=0).argmin())]
-    return states[:, np.union1d(extremes[:count], rng.permutation(states.shape[1])[:count])]
+    points = states[:, np.union1d(extremes[:count], rng.permutation(states.shape[1])[:count])]
+    if len((moves := IntegerMoves(pilot.target, pilot.free.layout, rng)).switches):
+        return np.hstack([points, moves.scattered(points[:, :8], moves.switches)])
+    return points
 
 
 def _with_formats(block: Coordinates, pilot: PilotRun, slack: int) -> Coordinates:
@@ -135,6 +143,9 @@ def _with_formats(block: Coordinates, pilot: PilotRun, slack: int) -> Coordinate
         (seen.max() + seen.min()) / 2,
         max(np.ptp(seen) / 2, pilot.tuning.scales[block.part].max()),
     )
+    if pilot.target.integer[block.first]:  # It may jump to anywhere within its bounds.
+        span = pilot.target.upper[block.first] - pilot.target.lower[block.first] + 1
+        reach = max(reach, min(span, _INTEGER_REACH))
     if abs(centre) < 2 * reach:
         centre, reach = 0.0, reach + abs(centre)
     fraction = POSITION_BITS - _POSITION_HEADROOM - slack - math.ceil(math.log2(reach))

@@ -44,18 +44,18 @@ _GOOD_MEMORY = 16
 """Steps for an effective draw, which is about what a good trajectory costs in evaluations of the density."""
 _POOR_GRADIENT = 100
 """Gradients for each such step, at which the fitted proposal is the better of two poor kernels."""
-_CANNOT_FOLD = "A core that folds takes only real parameters, with one mode, and has to be built with data."
+_CANNOT_FOLD = "A core that folds takes only a posterior with one mode, and has to be built with data."
 
 
 def compile_best(source: Source, data: Mapping[str, Any] | None = None) -> AnyCompilation:
     """Only the fitted proposal crosses between modes, so it serves wherever there may be several."""
     count = count_parameters(source, data := data or {})
-    if count.integer:
-        return compile_program(source, data)
-    if count.real > MAX_PARAMETERS or (count.real > _MANY and not _suits_proposal(source, data)):
+    if count.real and count.real + count.integer > MAX_PARAMETERS:
+        return compile_hamiltonian(source, data)
+    if count.real > _MANY >= count.integer and not _suits_proposal(source, data):
         return compile_hamiltonian(source, data)
     fitted = compile_program(source, data)
-    if count.real > _MANY or fitted.pilot is None or fitted.misfit < _POOR_FIT:
+    if count.integer or count.real > _MANY or fitted.pilot is None or fitted.misfit < _POOR_FIT:
         return fitted
     if fitted.pilot.modes > 1 and trusts_search(fitted):
         return fitted
@@ -80,7 +80,8 @@ def compile_fitted(
     compilation: HamiltonianCompilation, source: Source, data: Mapping[str, Any]
 ) -> Compilation | None:
     """The fitted proposal, to take over where the gradient kernel meets several modes, if it is possible."""
-    if compilation.fitted or count_parameters(source, data).real > MAX_PARAMETERS:
+    count = count_parameters(source, data)
+    if compilation.fitted or count.real + count.integer > MAX_PARAMETERS:
         return compilation.fitted
     return compile_program(source, data)
 
@@ -99,7 +100,7 @@ def compile_for_core(
     try:
         check(fitted.program)
     except UserError as refusal:
-        if count.integer or fitted.pilot is None or fitted.pilot.modes > 1:
+        if not count.real or fitted.pilot is None or fitted.pilot.modes > 1:
             raise UserError(f"{refusal} {_CANNOT_FOLD}") from None
         folded = compile_hamiltonian(source, data).program
         if fitted.session.terrain is Terrain.RUGGED:

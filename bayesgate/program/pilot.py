@@ -23,6 +23,7 @@ from bayesgate.inference.adaptation import (
     with_more_care,
 )
 from bayesgate.inference.diagnostics import summarise_each
+from bayesgate.inference.integer_moves import IntegerMoves
 from bayesgate.inference.model import Target
 from bayesgate.program.c.real_sweeps import RealDensity
 from bayesgate.program.passes.free_coordinates import LOG_DENSITY, FreeModel
@@ -65,9 +66,10 @@ def run_pilot(free: FreeModel, name: str) -> PilotRun:
     """The same model and data always give the same run."""
     target = Target(free.analysis.model)
     density = RealDensity(free, target)
-    chains = _RealDynamics(density)
+    moves = IntegerMoves(target, free.layout, np.random.default_rng(2))
+    chains = _RealDynamics(density, moves)
     with np.errstate(all="ignore"):
-        chains.place(starts := _starts(free, target, density, name))
+        chains.place(starts := _starts(free, target, density, moves, name))
         slopes = np.median(np.abs(np.nan_to_num(density.gradient(starts))), axis=1)
         tuning = Tuning(1 / np.sqrt(1 + slopes), 0.05, 1.0)
         for _ in range(_MOST_CLIMBS):
@@ -82,6 +84,7 @@ def run_pilot(free: FreeModel, name: str) -> PilotRun:
             return PilotRun(free, target, density, tuning, trace, chains.divergent / (iterations * _CHAINS))
 
         best = window(replace(tuning, duration=_FIRST_DURATION), 24)
+        moves.try_other_values(chains, best.tuning, best.trace)
         for _ in range(_WINDOWS):
             chains.leave_hollows(best.trace)
             tuning = with_more_care(best.tuning) if best.divergent > MAX_DIVERGENT / 2 else best.tuning
@@ -116,7 +119,7 @@ def _memory(trace: Trace) -> float:
     return float(trace.log_densities.size / sizes[: 1 + len(sizes) // 32].mean())
 
 
-def _starts(free: FreeModel, target: Target, density: RealDensity, name: str) -> Array:
+def _starts(free: FreeModel, target: Target, density: RealDensity, moves: IntegerMoves, name: str) -> Array:
     """Possible points within 2 of the origin, as Stan starts. Without bounds, of the prior's centre."""
     rng, shape = np.random.default_rng(0), (free.dimensions, _CHAINS)
     centres, spreads = np.zeros((2, free.dimensions, 1))
@@ -131,6 +134,9 @@ def _starts(free: FreeModel, target: Target, density: RealDensity, name: str) ->
         if attempt % 2:  # The elements of an ordered vector would hardly ever rise by chance.
             for block in free.layout:
                 points[block.part].sort(axis=0)
+        whole = moves.places
+        points[whole] = points[whole].clip(target.lower[whole, None], target.upper[whole, None] + 0.5)
+        points = moves.scattered(points, whole)
         found += list(points.T[np.isfinite(density.log_density(points))])
         if len(found) >= _CHAINS:
             break
@@ -140,11 +146,12 @@ def _starts(free: FreeModel, target: Target, density: RealDensity, name: str) ->
 
 
 class _RealDynamics:
-    def __init__(self, density: RealDensity) -> None:
-        self._density, self._rng, self._iteration = density, np.random.default_rng(1), 0
-        self.divergent = 0
+    def __init__(self, density: RealDensity, moves: IntegerMoves) -> None:
+        self._density, self._moves, self._rng = density, moves, np.random.default_rng(1)
+        self.divergent = self._iteration = 0
 
     def place(self, free: Array) -> None:
+        free = free[:, np.arange(_CHAINS) % free.shape[1]]
         self._state = free, self._density.gradient(free), self._density.log_density(free)
 
     def leave_hollows(self, trace: Trace) -> None:
@@ -157,25 +164,31 @@ class _RealDynamics:
             self.place(np.where(high, points, points[:, np.resize(np.flatnonzero(high), len(high))]))
 
     def advance(self, steps: Array, lengths: Array, iterations: int) -> Trace:
-        steps, seen = steps[:, None], []
+        seen = []
         for length in lengths[(self._iteration + np.arange(iterations)) % PERIOD]:
-            points, gradient, height = self._state
-            drawn = self._rng.standard_normal(points.shape)
-            momentum = drawn - steps / 2 * gradient
-            for _ in range(length):
-                momentum += steps * gradient
-                points = points + steps * momentum
-                gradient = self._density.gradient(points)
-            momentum += steps / 2 * gradient
-            reached = self._density.log_density(points)
-            # The change tunes the step, so it leaves out the conditions.
-            change = self._density.buffer(LOG_DENSITY)[0] - height + (drawn**2 - momentum**2).sum(axis=0) / 2
-            change[~np.isfinite(change)] = -np.inf
+            for jump in self._moves.jumps(steps):
+                self._iterate(jump[:, None], 1)
+            change = self._iterate(self._moves.of_reals(steps)[:, None], length)
             self.divergent += int(np.sum((change < -DIVERGENCE) & ~self._density.fails()))
-            accepted = np.isfinite(reached) & (change + self._rng.exponential(size=len(change)) > 0)
-            new = zip((points, gradient, reached), self._state, strict=True)
-            points, gradient, height = (np.where(accepted, proposed, old) for proposed, old in new)
-            self._state = points, gradient, height
             seen.append((*self._state, np.exp(np.minimum(change, 0)), length))
         self._iteration += iterations
         return Trace(*map(np.array, zip(*seen, strict=True)))
+
+    def _iterate(self, steps: Array, length: int) -> Array:
+        """Returns the change of the energy. That tunes the step, so it leaves out the conditions."""
+        points, gradient, height = self._state
+        drawn = self._rng.standard_normal(points.shape)
+        momentum = drawn - steps / 2 * gradient
+        for _ in range(length):
+            momentum += steps * gradient
+            points = points + steps * momentum
+            gradient = self._density.gradient(points)
+        momentum += steps / 2 * gradient
+        reached = self._density.log_density(points)
+        change = self._density.buffer(LOG_DENSITY)[0] - height + (drawn**2 - momentum**2).sum(axis=0) / 2
+        change[~np.isfinite(change)] = -np.inf
+        accepted = np.isfinite(reached) & (change + self._rng.exponential(size=len(change)) > 0)
+        new = zip((points, gradient, reached), self._state, strict=True)
+        points, gradient, height = (np.where(accepted, proposed, old) for proposed, old in new)
+        self._state = points, gradient, height
+        return change

@@ -93,7 +93,7 @@ class OnCpu:
         except UnsuitedError as error:  # Chains in two modes never agree, and are refused.
             if isinstance(error, FormatError) and compilation.slack < MAX_SLACK:
                 raise
-            if isinstance(error, ModesError):
+            if isinstance(error, ModesError) or any(p.integer for p in compilation.program.model.parameters):
                 fitted = compile_fitted(compilation, self._source, self._data)
             if not fitted:
                 raise

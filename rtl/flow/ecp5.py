@@ -111,5 +111,6 @@ def _is_plain(cell: Module) -> bool:
 def _clock(multiplier: Module, register: str, clock: list[int]) -> None:
     """Turn one of its registers on. Each takes CE0 and RST0 unless it is told otherwise."""
     multiplier["parameters"][f"REG_{register}_CLK"] = "CLK0"
-    for port, bits in {"CLK0": clock, "CE0": ["1"], "RST0": ["0"]}.items():
-        multiplier["connections"][port], multiplier["port_directions"][port] = list(bits), "input"
+    ports = {"CLK0": list(clock), "CE0": ["1"], "RST0": ["0"]}
+    multiplier["connections"] |= ports
+    multiplier["port_directions"] |= dict.fromkeys(ports, "input")

@@ -45,12 +45,14 @@ class AnswerFold:
     stage: Answer
     period: int
     logic: bool = False
+    family: str = "xc7"
     i_width = o_width = 1
     block_rom = False
 
     @cached_property
     def decision(self) -> DecisionFold | None:
-        return DecisionFold(self.stage.decider, self.period, self.logic) if self.stage.decider else None
+        decider = self.stage.decider
+        return DecisionFold(decider, self.period, self.logic, self.family) if decider else None
 
     @property
     def activity(self) -> Activity | None:

@@ -79,16 +79,14 @@ def _folds(
 ) -> Iterator[Fold]:
     match stage:
         case Formula():
-            yield from _formula_folds(stage, width, cycles)
+            yield from _formula_folds(stage, width, cycles, budget.family)
         case Pooling():
             yield from _pool_folds(stage, width, cycles)
         case Concatenation():
             yield ConcatFold(stage, width)
         case Answer():
-            periods = {cycles, *((1,) if hurry else ())}
-            folds = (
-                AnswerFold(stage, period, logic) for period, logic in product(sorted(periods), (False, True))
-            )
+            ways = product(sorted({cycles, *((1,) if hurry else ())}), (False, True))
+            folds = (AnswerFold(stage, period, logic, budget.family) for period, logic in ways)
             yield from (fold for fold in folds if fold.cycles <= cycles)
         case Matrix():
             o_width = next(iter(_widths(stage.out_shape, cycles, several)), None)
@@ -112,10 +110,10 @@ def _wide_enough(stage: Matrix, i_width: int, o_width: int) -> Matrix | None:
     return next((s for s in wide if s and s.shape[2] % i_width == 0 and s.outputs % o_width == 0), None)
 
 
-def _formula_folds(stage: Formula, width: int, cycles: int) -> Iterator[FormulaFold]:
+def _formula_folds(stage: Formula, width: int, cycles: int, family: str) -> Iterator[FormulaFold]:
     slowest = min(max(stage.products, 1), cycles // FormulaFold(stage, width).cycles)
     for interval, logic, block in product(range(1, slowest + 1), (False, True), (False, True)):
-        fold = FormulaFold(stage, width, interval, logic, block)
+        fold = FormulaFold(stage, width, interval, logic, block, family)
         if fold.rows <= Rom.deepest(block) and (fold.constants or not block):
             yield fold
 

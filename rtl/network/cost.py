@@ -151,7 +151,7 @@ def _formula(fold: FormulaFold, family: str) -> Cost:
 def _answer(fold: AnswerFold, family: str) -> Cost:
     total = in_family(fifo(beat_bits(fold.stage.fields, 1), fold.depth, fold.block), family)
     if decision := fold.decision:
-        total += in_family(Cost(_REPLY_LUTS), family) + decision.cost(family)
+        total += in_family(Cost(_REPLY_LUTS), family) + decision.cost()
         total = sum((stage_cost(formula, family) for formula in decision.formulas.values()), total)
     return total._replace(lut=total.lut * _DECISION_SHARE)
 

@@ -40,6 +40,7 @@ class DecisionFold:
     decider: Decider
     period: int
     logic: bool = False
+    family: str = "xc7"
 
     @property
     def counts(self) -> list[int]:
@@ -53,12 +54,11 @@ class DecisionFold:
 
     @cached_property
     def formulas(self) -> dict[Formula, FormulaFold]:
-        return {
-            stage: FormulaFold(
-                stage, 1, max(1, min(stage.products, self.period // stage.shape[2])), self.logic
-            )
-            for stage in self.decider.formulas
-        }
+        def fold(stage: Formula) -> FormulaFold:
+            interval = max(1, min(stage.products, self.period // stage.shape[2]))
+            return FormulaFold(stage, 1, interval, self.logic, family=self.family)
+
+        return {stage: fold(stage) for stage in self.decider.formulas}
 
     @property
     def latency(self) -> int:
@@ -77,7 +77,7 @@ class DecisionFold:
         """The parts of beats that wait for their verdict."""
         return self.decider.beats * (4 + self.latency // self.cycles) + 4
 
-    def cost(self, family: str) -> Cost:
+    def cost(self) -> Cost:
         """Of all but the formulas."""
         decider, each = self.decider, self.decider.each
 
@@ -97,7 +97,7 @@ class DecisionFold:
         if novelty := decider.novelty:
             total += reduction(novelty.squares.out_fields, self.counts[1])
             total += reduction((novelty.along,), novelty.prototypes, True)
-        return cost.in_family(total, family)
+        return cost.in_family(total, self.family)
 
 
 class DecisionUnit(wiring.Component):

@@ -32,12 +32,12 @@ from rtl.stream.credit_fifo import CreditFifo, slots_for
 
 
 @lru_cache(maxsize=1024)
-def _schedule(stage: Formula, interval: int, logic: bool) -> Schedule:
+def _schedule(stage: Formula, interval: int, logic: bool, family: str) -> Schedule:
     arithmetic, first = stage.arithmetic, len(stage.fields)
     return Schedule(
         arithmetic.graph,
         (*arithmetic.outputs, arithmetic.overflow),
-        DSP_PORTS["xc7"],
+        DSP_PORTS[family],
         frozenset(range(len(arithmetic.graph.nodes) if logic else 0)),
         interval,
         arrivals={first + k: Rom.latency for k in range(len(arithmetic.constants))},
@@ -55,6 +55,7 @@ class FormulaFold:
     interval: int = 1
     logic: bool = False
     block_rom: bool = False
+    family: str = "xc7"
 
     @property
     def o_width(self) -> int:
@@ -62,7 +63,7 @@ class FormulaFold:
 
     @property
     def schedule(self) -> Schedule:
-        return _schedule(self.stage, self.interval, self.logic)
+        return _schedule(self.stage, self.interval, self.logic, self.family)
 
     @property
     def cycles(self) -> int:

@@ -67,7 +67,7 @@ class Compared:
     """The `Engine` that runs a core, and refuses any batch that is not the golden sampler's."""
 
     def __init__(self, link: Link, graph: StepGraph) -> None:
-        self._link, self._core, self._golden = link, host.Core(link, graph), Golden(graph)
+        self._link, self._core, self._golden = link, host.SamplerClient(link, graph), Golden(graph)
         self.chains, self.patience, self.draws = self._core.chains, self._core.patience, 0
 
     def load(self, words: Words) -> None:

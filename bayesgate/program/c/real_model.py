@@ -93,7 +93,7 @@ class RealModel:
     def _nearness(self) -> list[str]:
         """Whether the data are near the old ones. If not, they replace those."""
         lines = ["int near = 1;", "(void)old, (void)data;"]
-        copies = []
+        copies: list[str] = []
         for reading in self._readings.values():
             tests, copy = reading.nearness()
             lines, copies = lines + tests, copies + copy

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -169,23 +170,21 @@ class NativeSweeps:
     def run(self, draws: int, thin: int, recorded: int) -> list[Array]:
         kernel, groups, slots = self._kernel, len(self._states), self._ends[recorded]
         out = np.empty((draws, slots, groups * self._lanes), np.int32)
+        states, tables, first_draw = (a.ctypes.data for a in (self._states, self._tables.pointers, out))
 
         def advance(begin: int, end: int, group: int) -> None:
-            addresses = self._states[group], self._tables.pointers, out[begin]
+            addresses = states + group * self._states.strides[0], tables, first_draw + begin * out.strides[0]
             numbers = self._seed, group, groups, self._iteration + begin * thin, end - begin, thin, slots
-            self._advance(*(array.ctypes.data for array in addresses), *numbers)
+            self._advance(*addresses, *numbers)
 
-        cost = (
-            self._count
-            * thin
-            * kernel.work(self._tables.words(LENGTHS)[: kernel.table[LENGTHS].length].mean())
-        )
+        lengths = self._tables.words(LENGTHS)[: kernel.table[LENGTHS].length].tolist()
+        cost = self._count * thin * kernel.work(sum(lengths) / len(lengths))
         shared = cost * draws > SHARED_WORK and min(self._threads, groups) > 1
         stride = max(1, int(UNBROKEN_WORK / cost))
-        with ThreadPoolExecutor(self._threads) as pool:
+        with ThreadPoolExecutor(self._threads) if shared else nullcontext() as pool:
             for begin in range(0, draws, stride):
                 job = partial(advance, begin, min(begin + stride, draws))
-                list((pool.map if shared else map)(job, range(groups)))
+                list((pool.map if pool else map)(job, range(groups)))
         self._iteration += draws * thin
         results = []
         for name, first, end in zip(kernel.recorded[:recorded], self._ends, self._ends[1:], strict=False):

@@ -123,7 +123,10 @@ class Priors(Definitions):
     def _create(self, integer: bool) -> Expr:
         self._created += 1
         if self._created > MAX_PARAMETERS:
-            raise Unsupported(f"A program has at most {MAX_PARAMETERS} parameters")
+            raise Unsupported(
+                f"A program has at most {MAX_PARAMETERS} parameters, beside those in long vectors of reals"
+                + ". An integer for each row can be summed out, by writing a mixture" * integer
+            )
         return self.pool.node(Op.PARAMETER, (), self._created, integer)
 
     def _factor(self, name: str, place: Place, rows: Rows | None, terms: Any) -> None:

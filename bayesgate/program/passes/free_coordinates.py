@@ -53,7 +53,7 @@ def in_free_coordinates(modeller: Modeller) -> FreeModel:
     """Which bounds a parameter has is decided by the data at hand. Their values may change with the data."""
     rewriter = _Rewriter(modeller.analysis())
     density, *conditions = rewriter.rewrite([modeller.density, *modeller.conditions])
-    pool, definitions = density.pool, rewriter.definitions
+    pool, definitions, conditions = density.pool, rewriter.definitions, conditions + rewriter.conditions
     density += pool.total(rewriter.log_slopes)
     results = {LOG_DENSITY: density, FAILURES: pool.total(~condition for condition in conditions)}
     frees = [free_buffer(number) for number in range(len(rewriter.layout))]
@@ -76,7 +76,11 @@ def in_free_coordinates(modeller: Modeller) -> FreeModel:
 
 
 class _Rewriter:
-    """Puts reads of buffers in place of parameters and of recurrences."""
+    """Puts reads of buffers in place of parameters and of recurrences.
+
+    Attributes:
+        conditions: That each integer lies within its bounds.
+    """
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._exprs = analysis, list(analysis.positions)
@@ -85,18 +89,23 @@ class _Rewriter:
         self.definitions: list[Statement] = []
         self.lengths: dict[str, int] = {}
         self.log_slopes: list[Expr] = []
+        self.conditions: list[Expr] = []
         self._scalars = {self._exprs[p.node]: k for k, p in enumerate(model.parameters) if not p.shape}
         constants, first = Target(model).constants, 0
         for number, parameter in enumerate(model.parameters):
             size = self.lengths[free_buffer(number)] = math.prod(parameter.shape)
             lower, upper = (
-                math.isfinite(constants[end].item()) for end in (parameter.lower, parameter.upper)
+                math.isfinite(constants[end].item()) and not parameter.integer
+                for end in (parameter.lower, parameter.upper)
             )
             self.layout.append(Coordinates(first, size, lower, upper))
             first += size
             rows = Rows(self._pool.const(size), size)
             index = self._pool.node(Op.ROW, (), rows) if parameter.shape else self._pool.const(0)
-            self.log_slopes.append(self._pool.make(Op.SUM, self._bounded(number, index)[1], value=rows))
+            value, log_slope = self._bounded(number, index)
+            self.log_slopes.append(self._pool.make(Op.SUM, log_slope, value=rows))
+            if parameter.integer:
+                self.conditions.append(value.equals(read(self._pool, free_buffer(number)).apply(Op.FLOOR)))
 
     def rewrite(self, roots: list[Expr]) -> list[Expr]:
         pool, new, states = self._pool, dict[Expr, Expr](), dict[Expr, str]()
@@ -139,6 +148,8 @@ class _Rewriter:
         block, parameter = self.layout[number], self._analysis.model.parameters[number]
         free = read(self._pool, free_buffer(number), index)
         lower, upper = (_closed(self._exprs[end]) for end in (parameter.lower, parameter.upper))
+        if parameter.integer:
+            return free.apply(Op.FLOOR).apply(Op.MAX, lower).apply(Op.MIN, upper), self._pool.const(0)
         if block.lower and block.upper:
             return lower + (upper - lower) * free.apply(Op.SIGMOID), free - 2 * free.apply(Op.SOFTPLUS)
         if block.lower or block.upper:
