@@ -106,14 +106,16 @@ def _in_python(script: str, reference: Reference, draws: int, timeout: int | Non
 
 
 def _run(command: list, request: str = "", timeout: int | None = _MOST_SECONDS) -> bytes:
-    return subprocess.run(
+    done = subprocess.run(
         command,
         input=request.encode(),
-        stdout=subprocess.PIPE,
-        check=True,
+        capture_output=True,
         timeout=timeout,
         preexec_fn=lambda: os.sched_setaffinity(0, {max(os.sched_getaffinity(0))}),
-    ).stdout
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return done.stdout
 
 
 def _judge(reference: Reference, draws: dict) -> tuple[float, float]:

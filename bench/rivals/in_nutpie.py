@@ -111,9 +111,9 @@ def chains(name, data, warmup, draws, metrics, most_seconds):
     for metric in metrics:
         options["low_rank_modified_mass_matrix"], began = metric == "low rank", time.process_time()
         run = nutpie.sample(compiled, draws=draws, tune=warmup, blocking=False, **options)
-        while not run.is_finished and time.process_time() - began < most_seconds:
-            time.sleep(0.005)
-        if not run.is_finished:
+        try:
+            run._sampler.wait(most_seconds)  # `run.wait` would add the time that it takes to build the trace.
+        except TimeoutError:
             run.cancel()
             continue
         seconds, trace = time.process_time() - began, run.wait()
