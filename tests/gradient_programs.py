@@ -70,7 +70,7 @@ PROGRAMS = {
     "switched": (
         """
         Data<vector<Real>> y; Param<vector<Real>> w(6); Param<Int> k;
-        k |= DiscreteUniform(0, 2); w |= Normal(0, 1); y |= Normal(w * (1 + k), 1);
+        k |= DiscreteUniform(-1, 1); w |= Normal(0, 1); y |= Normal(w * (2 + k), 1);
         """,
         {"y": np.linspace(-3, 3, 6)},
     ),

@@ -312,7 +312,10 @@ class _Run:
         return self._all
 
     def draws(self) -> dict[str, Array]:
-        return {name: self._all[name] for name in self._shown}
+        whole = {
+            p.name: self._all[p.name].astype(np.int64) for p in self._program.model.parameters if p.integer
+        }
+        return {name: whole.get(name, self._all[name]) for name in self._shown}
 
     def warnings(self) -> tuple[str, ...]:
         divergent = [f"{self._divergent():.1%} of the trajectories diverged"] * (

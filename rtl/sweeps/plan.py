@@ -17,6 +17,7 @@ from bayesgate.fixed.sweeps import LENGTHS
 from bayesgate.host.sampler.frames import Control
 from bayesgate.host.sampler.sweeps import SweepClient, SweepRegister, pack_draws, tables_frame
 from bayesgate.inference.hamiltonian import HamiltonianProgram, SweepEngine
+from bayesgate.inference.integer_moves import jump_count
 from bayesgate.inference.model import Target
 from bayesgate.program.golden_sweeps import GoldenSweeps
 from bayesgate.protocol import Kind, Link, Register
@@ -63,7 +64,8 @@ class SweepsPlan:
         repeats = float(tuning.lengths().mean())
         rows = {sweep.count: int(self._data[sweep.count][0]) for sweep in kernel.sweeps if sweep.count}
         iteration = fold.cycles(repeats, rows) / self.chains
-        draw = iteration + fold.sending_cycles(1) / self.chains
+        jumps = jump_count(sum(parameter.integer for parameter in self.program.model.parameters))
+        draw = iteration + (jumps * fold.cycles(1, rows) + (1 + jumps) * fold.sending_cycles(1)) / self.chains
         return {
             "kernel": "hamiltonian",
             "data": [

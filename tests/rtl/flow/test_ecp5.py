@@ -63,7 +63,9 @@ class Cells:
         name, port = self.drivers[bit]
         cell = self.cells[name]
         if cell["type"] == "LUT4":
-            return int(cell["parameters"]["INIT"][~self.word([cell["connections"][pin][0] for pin in "ABCD"])])
+            return int(
+                cell["parameters"]["INIT"][~self.word([cell["connections"][pin][0] for pin in "ABCD"])]
+            )
         if cell["type"] == "TRELLIS_FF":
             return self.state[name, "Q"]
         return self.staged(name, "OUTPUT") >> int(port[1:]) & 1
@@ -78,7 +80,9 @@ class Cells:
             return self.bit(pins["DI"][0])
         if stage == "OUTPUT":
             return self.staged(name, "INPUTA") * self.staged(name, "INPUTB")
-        return self.word([pins[f"{stage[-1]}{k}"][0] for k in range(18)], self.word(pins[f"SIGNED{stage[-1]}"]))
+        return self.word(
+            [pins[f"{stage[-1]}{k}"][0] for k in range(18)], self.word(pins[f"SIGNED{stage[-1]}"])
+        )
 
     def cycle(self, **inputs):
         pins = ((enumerate(self.ports[name]["bits"]), value) for name, value in inputs.items())
