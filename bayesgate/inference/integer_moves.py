@@ -19,7 +19,7 @@ from bayesgate.inference.model import Target
 _LEAST_JUMPS = 4
 _SHORTEST = 0.7
 _SWITCH_VALUES = 8
-_WINDOW = 24
+_SETTLING = 32
 
 
 class IntegerMoves:
@@ -69,19 +69,21 @@ class IntegerMoves:
             shifts = self._rng.permutation(free.shape[1]) % 3 - 1
             free = self._where_possible(free, place, free[place] + shifts)
         dynamics.place(free)
-        for self._held in (True, True, False, False):
-            trace = adapt(dynamics, tuning, _WINDOW)[1]
+        for self._held in (True, False):
+            adapt(dynamics, tuning, _SETTLING)
+        trace = adapt(dynamics, tuning, 2 * _SETTLING)[1]
         dynamics.place(self._weighty(trace))
 
     def _weighty(self, trace: Trace) -> Array:
         """The chains' last points, with others in place of those in modes of no mass to speak of.
 
-        A mode's volume is judged by its gradients alone, and so with a wide margin.
+        A mode's volume is judged by its gradients alone. That misses correlations, which a switch may change.
         """
         slopes = np.square(trace.gradients).mean(axis=0)
         slopes = slopes[(slopes > 0).all(axis=1)]
         masses = trace.log_densities.mean(axis=0) - np.log(slopes).sum(axis=0) / 2
-        margin = 20 + len(slopes) / 10 + 3 * np.median(trace.log_densities.std(axis=0))
+        error = np.median(trace.log_densities.std(axis=0)) / np.sqrt(len(trace.lengths))
+        margin = 8 + 10 * error + len(slopes) / 10 * bool(len(self.switches))
         kept = np.flatnonzero(~(masses < masses.max() - margin))
         return trace.positions[-1][:, np.resize(kept, len(masses))]
 
