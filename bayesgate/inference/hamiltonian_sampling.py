@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from bayesgate.inference.adaptation import (
     Tuning,
     adapt,
     is_climbing,
-    with_more_care,
 )
 from bayesgate.inference.constants import MAX_ERROR, MAX_LOST, MAX_VALUES, MIN_DRAWS
 from bayesgate.inference.coordinates import constrain, log_jacobian
@@ -41,7 +41,7 @@ from bayesgate.inference.verdict import Verdict, derive, judge, reported
 
 _MOST_CLIMBS = 24
 _LEAST_STEP = 1 / 6
-_ATTEMPTS = 3
+_ATTEMPTS, _CAREFUL_STEP = 5, 0.6
 _ESS_PER_CHAIN = 200
 """With fewer, chance alone would lift some of many R-hats over their limit."""
 _PATIENCE_FOR_SDS = 8
@@ -73,7 +73,8 @@ class HamiltonianRunner:
             run = _Run(chains, target, settings, tuning, self.patience * self._engine.patience)
             if run.finish(last=attempt == _ATTEMPTS):
                 break
-            tuning, _ = adapt(chains, with_more_care(tuning), 48)
+            # Steering for fewer refusals would overshoot, as a few chains in a narrow place make most of them.
+            tuning = replace(tuning, step=_CAREFUL_STEP * tuning.step)
         draws = run.draws()
         try:
             unsearched = self._modes.warnings(target, run.states, settings.seed)
@@ -308,20 +309,20 @@ class _Run:
         if len(self._parts) > 1:
             self._parts = [[np.concatenate(each, axis=1) for each in zip(*self._parts, strict=True)]]
         self.states, *derived = self._parts[0]
-        self._all, self._required, self._shown = reported(self._target, self.states, derived)
+        self._all, self._required = reported(self._target, self.states, derived)
         return self._all
 
     def draws(self) -> dict[str, Array]:
         whole = {
             p.name: self._all[p.name].astype(np.int64) for p in self._program.model.parameters if p.integer
         }
-        return {name: whole.get(name, self._all[name]) for name in self._shown}
+        return self._all | whole
 
     def warnings(self) -> tuple[str, ...]:
         divergent = [f"{self._divergent():.1%} of the trajectories diverged"] * (
             self._divergent() > MAX_DIVERGENT
         )
-        return *divergent, *self.verdict.complaints(self._shown)
+        return *divergent, *self.verdict.complaints(self._all)
 
     def _unconverged(self) -> UnsuitedError:
         return UnsuitedError(

@@ -16,14 +16,12 @@ from bayesgate.inference.model import Target
 _SHOWN = 8
 
 
-def reported(
-    target: Target, states: Array, derived: list[Array]
-) -> tuple[dict[str, Array], list[str], list[str]]:
+def reported(target: Target, states: Array, derived: list[Array]) -> tuple[dict[str, Array], list[str]]:
     """Each parameter and derived value, as (chains, draws), from states of (dimensions, draws, chains)
     and what `derive` made of them.
 
-    Also the names that must converge, and the names to show. A parameter that is sampled by its standard
-    score is shown as the program wrote it.
+    Also the names that must converge. A parameter that is sampled by its standard score is given as the
+    program wrote it.
     """
     model, labels, shown = target.model, list[str](), list[str]()
     for parameter in model.parameters:
@@ -32,7 +30,7 @@ def reported(
                 name + f"[{','.join(map(str, index))}]" * bool(index) for index in np.ndindex(parameter.shape)
             ]
     values = dict(zip(labels, states.swapaxes(1, 2), strict=True))
-    required = list(dict.fromkeys([*labels, *shown]))
+    required = list(shown)
     sizes = {p.stands_for: p.shape for p in model.parameters}
     for (name, node, _), rows in zip(model.derived, derived, strict=True):
         indices = (
@@ -41,7 +39,7 @@ def reported(
         names = [name + f"[{','.join(map(str, index))}]" * bool(index) for index in indices]
         values.update(zip(names, rows.swapaxes(1, 2), strict=True))
         shown += names
-    return values, required, list(dict.fromkeys(shown))
+    return {name: values[name] for name in shown}, required
 
 
 def derive(target: Target, states: Array) -> list[Array]:
@@ -54,7 +52,10 @@ def derive(target: Target, states: Array) -> list[Array]:
     for start in range(0, pooled.shape[1] if results else 0, batch):
         found = find(pooled[:, start : start + batch].T)
         for result, (_, node, defined) in zip(results, model.derived, strict=True):
-            result[:, start : start + batch] = np.where(found[defined], found[node], np.nan)
+            part = result[:, start : start + batch]
+            part[:] = found[node]
+            if not found[defined].all():
+                np.copyto(part, np.nan, where=found[defined] == 0)
     return [result.reshape(-1, *states.shape[1:]) for result in results]
 
 

@@ -32,7 +32,7 @@ int begin(void) {
 }
 
 int sample(int seed, int ess, int warm) {
-    bg_array data[CORE_DATA + 1];
+    bg_array data[CORE_DATA + 1] = {{0}};
     for (int d = 0; d < CORE_DATA; d++) data[d].values = numbers + starts[d], data[d].rows = rows[d];
     bg_status status = core_sample(&board, data, seed, ess, warm);
     for (int v = 0; v < CORE_VALUES && status == BG_CONVERGED; v++) {

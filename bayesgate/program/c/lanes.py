@@ -131,7 +131,7 @@ class Lanes(Scalar):
                 a, b = (self._as(arg, 32)[0] for arg in node.args)
                 if self.bits(position) == 32 and n <= 32:
                     return [f"scaled_product({a}, {b}, {n})"]
-                return [f"product_{half}({a}, {b}) >> {n}" for half in _HALVES]
+                return [f"floor_shift(product_{half}({a}, {b}), {min(n, 63)})" for half in _HALVES]
         return list(map(self._form(position, size), *(self._as(arg, size) for arg in node.args)))
 
     def _form(self, position: int, size: int) -> Callable[..., str]:

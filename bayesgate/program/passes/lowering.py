@@ -22,6 +22,8 @@ from bayesgate.program.passes.modelling import Analysis
 
 _MAX_FLAGS = 16
 _SAFE_BITS = 60
+# In a row's dot product, a wider adder costs less than a clamp on every term.
+_ADDEND_BITS = 40
 # A product that is too wide by up to this many bits loses them from its factors, which costs no multiplier.
 _MAY_DROP = 4
 
@@ -58,6 +60,9 @@ class Lowering:
         self._builder, self._analysis, self._model, self._formats = builder, analysis, analysis.model, formats
         self._values: dict[int, Fixed] = {}
         self._delays: dict[int, int] = {}
+        nodes = self._model.nodes
+        other_uses = {arg for node in nodes if node.op not in (Op.ADD, Op.SUB) for arg in node.args}
+        self._addends = {p for p, node in enumerate(nodes) if node.loop is not None} - other_uses
 
     def density(self, values: Sequence[int], fraction: int) -> Density:
         model, builder = self._model, self._builder
@@ -147,7 +152,8 @@ class Lowering:
         builder, fraction = self._builder, self._formats[position].fraction
         if value.fraction > fraction:
             value = self._at(value, fraction)
-        if builder.size(value.node) > (_SAFE_BITS - 8 if position == self._model.density else PREFERRED_BITS):
+        most = _ADDEND_BITS if position in self._addends else PREFERRED_BITS
+        if builder.size(value.node) > (_SAFE_BITS - 8 if position == self._model.density else most):
             value = self._narrow(value, position)
         if len(value.overflows) > _MAX_FLAGS:
             value = replace(value, overflows=frozenset({builder.total(sorted(value.overflows), Op.OR)}))

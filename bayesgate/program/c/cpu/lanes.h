@@ -62,6 +62,7 @@ INLINE v32 scaled_product(v32 a, v32 b, int drop)
 }
 
 #if LANES == 16
+INLINE v64 floor_shift(v64 a, int drop) { return a >> drop; }
 BINARY(min64, v64, v64, "vpminsq")
 BINARY(max64, v64, v64, "vpmaxsq")
 UNARY(leading_zeros32, v32, "vplzcntd")
@@ -98,6 +99,13 @@ INLINE v32 gather(const int32_t *table, v32 index)
     (length <= 32 ? among32 : length <= 64 ? among64 : length <= 128 ? among128 : length <= 256 ? among256 : gather)( \
         table, index)
 #else
+/* There is no signed shift of 64 bits. In a sum of several, the compiler gathers the corrections into one. */
+INLINE v64 floor_shift(v64 a, int drop)
+{
+    const uint64_t sign = (uint64_t)1 << 63;
+    return (v64)((((u64)a ^ sign) >> drop) - (sign >> drop));
+}
+
 INLINE v64 min64(v64 a, v64 b) { return CHOOSE((v64)(a < b), a, b); }
 INLINE v64 max64(v64 a, v64 b) { return CHOOSE((v64)(a > b), a, b); }
 
@@ -127,7 +135,32 @@ INLINE v32 gather(const int32_t *table, v32 index)
 #endif
 }
 
+#if LANES == 8
+/* A short table is searched in registers, 8 words at a time. */
+INLINE v32 among8(const int32_t *table, v32 index)
+{
+    __asm__("vpermd %1, %0, %0" : "+x"(index) : "m"(*(const unaligned *)table));
+    return index;
+}
+
+#define AMONG(size, half, bit) \
+    INLINE v32 among##size(const int32_t *table, v32 index) \
+    { \
+        v32 words = among##half(table, index); \
+        __asm__("vblendvps %2, %1, %0, %0" : "+x"(words) : "x"(among##half(table + half, index)), \
+                "x"((u32)index << (31 - bit))); \
+        return words; \
+    }
+AMONG(16, 8, 3)
+AMONG(32, 16, 4)
+AMONG(64, 32, 5)
+
+#define lookup(table, index, length) \
+    (length <= 8 ? among8 : length <= 16 ? among16 : length <= 32 ? among32 : length <= 64 ? among64 : gather)( \
+        table, index)
+#else
 #define lookup(table, index, length) gather(table, index)
+#endif
 #endif
 
 /* Recomputes the slots of the state from `first` up to `end`. */
