@@ -16,10 +16,13 @@ from amaranth.lib.wiring import In, Out
 
 from bayesgate import protocol
 from boards.driver.registers import ADDRESS_BITS, NO_ANSWER, SIGNATURE, Status, System
+from rtl.arithmetic.delay import delay
 from rtl.system.core import CoreInstance
 
 PATIENCE = 256
 RESET_CYCLES = 16
+_RESET_STAGES = 2
+"""Registers that can be copied into a tree, since the core's reset reaches all over the chip."""
 LEDS = 4
 
 REGISTER_BUS = wiring.Signature(
@@ -76,7 +79,10 @@ class Shell(wiring.Component):
         m.submodules.core = core = self._core
         running = Signal()
         m.d.sync += running.eq(~self.clear)
-        m.d.comb += [core.aclk.eq(ClockSignal()), core.aresetn.eq(running)]
+        m.d.comb += [
+            core.aclk.eq(ClockSignal()),
+            core.aresetn.eq(delay(m, running, _RESET_STAGES, name="running")),
+        ]
 
         frame_beats = Signal(32)
         delivered = Signal(32)

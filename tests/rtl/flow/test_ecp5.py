@@ -17,12 +17,12 @@ WIDE = 3 * ecp5.MOST_LOADS
 
 
 class Products(wiring.Component):
-    """A product between registers, another straight from its result, and one bit that masks a wide word."""
+    """A product between registers, a wide one straight from its result, and one bit that masks a long word."""
 
-    a: In(signed(9))
+    a: In(signed(14))
     b: In(signed(9))
     word: In(WIDE)
-    twice: Out(signed(27))
+    twice: Out(signed(32))
     masked: Out(WIDE)
 
     def elaborate(self, platform):
@@ -41,7 +41,7 @@ def netlist():
 
 
 class Cells:
-    """LUTs, flip-flops with no enable or reset, and multipliers with the registers of FPGA-TN-02205."""
+    """LUTs, carry chains, flip-flops with no enable or reset, and multipliers with the registers of FPGA-TN-02205."""
 
     def __init__(self, module):
         self.ports, self.cells, self.state = module["ports"], module["cells"], defaultdict(int)
@@ -68,7 +68,17 @@ class Cells:
             )
         if cell["type"] == "TRELLIS_FF":
             return self.state[name, "Q"]
+        if cell["type"] == "CCU2C":
+            return self.carry(cell)[port]
         return self.staged(name, "OUTPUT") >> int(port[1:]) & 1
+
+    def carry(self, cell):
+        pins, found = cell["connections"], {"COUT": self.word(cell["connections"]["CIN"])}
+        for half in "01":
+            table, index = cell["parameters"][f"INIT{half}"], self.word([pins[p + half][0] for p in "ABCD"])
+            passes, carried = int(table[~index]), found["COUT"]
+            found |= {f"S{half}": passes ^ carried, "COUT": carried if passes else int(table[~(index & 3)])}
+        return found
 
     def staged(self, name, stage):
         registered = self.cells[name]["parameters"].get(f"REG_{stage}_CLK") == "CLK0"
@@ -88,7 +98,7 @@ class Cells:
         pins = ((enumerate(self.ports[name]["bits"]), value) for name, value in inputs.items())
         self.inputs = {bit: value >> place & 1 for bits, value in pins for place, bit in bits}
         outputs = self.word(self.ports["twice"]["bits"], True), self.word(self.ports["masked"]["bits"])
-        stages = {"TRELLIS_FF": ["Q"], "MULT18X18D": ["INPUTA", "INPUTB", "OUTPUT"], "LUT4": []}
+        stages = {"TRELLIS_FF": ["Q"], "MULT18X18D": ["INPUTA", "INPUTB", "OUTPUT"], "LUT4": [], "CCU2C": []}
         held = [(name, stage) for name, cell in self.cells.items() for stage in stages[cell["type"]]]
         self.state = {each: self.coming(*each) for each in held}
         return outputs
@@ -107,7 +117,7 @@ def test_every_cycle_keeps_its_values():
 def test_multipliers_use_their_own_registers():
     multipliers = (cell for cell in netlist()["cells"].values() if cell["type"] == "MULT18X18D")
     used = sorted(sorted(cell["parameters"]) for cell in multipliers)
-    assert used == [["REG_INPUTA_CLK", "REG_INPUTB_CLK", "REG_OUTPUT_CLK"], ["REG_OUTPUT_CLK"]]
+    assert used == [["REG_INPUTA_CLK", "REG_INPUTB_CLK", "REG_OUTPUT_CLK"], *[["REG_OUTPUT_CLK"]] * 2]
 
 
 def test_no_register_has_many_loads():
