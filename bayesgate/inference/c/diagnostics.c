@@ -246,15 +246,17 @@ static void summarise(Sampler *s, const double *x, size_t draws, size_t chains, 
     out->sd = unit * sqrt(variance * (double)count / (double)(count - 1)), s->top = top;
     if (draws < MIN_DRAWS)
         return;
-    /* No value between two ends has a greater variance than one that is always at one of them. */
+    /* No value between two ends has a greater variance than one that is always at one of them. Its ranks, folded ranks
+       and squares are then all a line of the value itself. */
     const int two_valued = variance * unit * unit > (1 - 1e-4) * (mean - low) * (high - mean) &&
         high - low == rint(high - low);
-    const float inverse = (float)(1 / variance);
-    UNROLLED for (size_t i = 0; i < count; i++)
-        work[i] = work[i] * work[i] * inverse - 1;
-    const double kurtosis = float_product(work, work, count) / (double)count;
-    if (two_valued) /* Its ranks, folded ranks and squares are all a line of the value itself. */
-        scaled_offsets(x, count, mean, 1 / unit, work);
+    double kurtosis = square(low + high - 2 * mean) / ((mean - low) * (high - mean));
+    if (!two_valued) {
+        const float inverse = (float)(1 / variance);
+        UNROLLED for (size_t i = 0; i < count; i++)
+            work[i] = work[i] * work[i] * inverse - 1;
+        kurtosis = float_product(work, work, count) / (double)count;
+    }
     memmove(work + half, work + count - half, (count - 2 * half ? half : 0) * sizeof *work);
     Series z = series_of(work, 2, length, chains);
     out->ess = effective_size(&z), out->r_hat = r_hat(&z), out->sd_error = sqrt(kurtosis / out->ess) / 2;

@@ -385,6 +385,10 @@ double bg_quantile(bg_sampler *s, int32_t value, double share)
     double *spare = (double *)(s->top + (-(uintptr_t)s->top & 7));
     if (!count || (size_t)(s->end - s->top) / 8 <= count || !is_finite(s->summaries[value].mean))
         return REAL_NAN;
+    if (value < s->program->model.parameters && is_integer(s, value) && s->upper[value] - s->lower[value] == 1) {
+        const double mean = s->summaries[value].mean; /* It says how often each of the two values is taken. */
+        return share < s->upper[value] - mean || mean == s->lower[value] ? s->lower[value] : s->upper[value];
+    }
     return find_rank(draws_of(s, value), count, (size_t)within(share * (double)count, 0, (double)(count - 1)), spare);
 }
 
