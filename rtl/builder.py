@@ -169,4 +169,5 @@ def _send_blanks(link: Simulation, interface: Interface) -> None:
 def _entries(synthesis: Synthesis, budget: Budget) -> dict[str, Any]:
     figures = synthesis.to_json()
     kept = {key: figures[key] for key in ("resources", "logic_delay_ns", "logic_levels", "critical_path")}
+    kept["broadcast"] = synthesis.broadcast[0]
     return kept | {"budget": {name: getattr(budget, name) for name in _RESOURCES}}

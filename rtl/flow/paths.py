@@ -1,8 +1,9 @@
-"""The slowest and the deepest paths between the registers of a synthesised circuit, and its DSP cascades."""
+"""The slowest, deepest and widest paths between a synthesised circuit's registers, and its DSP cascades."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -40,12 +41,13 @@ def analyse(netlist: Circuit, folder: Path) -> dict[str, Any]:
     run_yosys(commands, folder)
     cells = dict(_read_blif(folder / "flat.blif"))
     delay, critical = _critical_path((folder / "timing.txt").read_text(encoding="utf-8"), cells)
-    deep = _deep_paths(cells)
+    deepest = _depths(cells)
+    deep = _deep_paths(cells, deepest)
     for name in ("cells.il", "flat.blif"):
         (folder / name).unlink()
     levels = deep[0][0] if deep else 0
     timing = {"logic_delay_ns": delay, "critical_path": critical, "logic_levels": levels, "deep_paths": deep}
-    return timing | {"dsp_cascades": _cascades(cells)}
+    return timing | {"dsp_cascades": _cascades(cells), "broadcast": _broadcast(cells, deepest)}
 
 
 def _cascades(cells: dict[str, tuple[str, Pins]]) -> list[int]:
@@ -111,7 +113,8 @@ def _arcs(kind: str, pins: Pins) -> Iterator[tuple[str, int, list[str]]]:
                 yield pin, 1, [address for address in pins if re.match(pattern, address)]
 
 
-def _deep_paths(cells: dict[str, tuple[str, Pins]]) -> list[tuple[int, str, str]]:
+def _depths(cells: dict[str, tuple[str, Pins]]) -> dict[str, tuple[int, str]]:
+    """For each net that logic drives, the most LUT levels before it, and the net where those start."""
     sources: dict[str, list[str]] = {}
     cost: dict[str, int] = {}
     for kind, pins in cells.values():
@@ -122,13 +125,25 @@ def _deep_paths(cells: dict[str, tuple[str, Pins]]) -> list[tuple[int, str, str]
         order = list(TopologicalSorter(sources).static_order())
     except CycleError as error:
         raise ValueError(f"The logic loops through {_plain(error.args[1][0])}") from None
-    deepest: dict[str, tuple[int, str]] = {}  # by net: the levels before it, and where they start
+    deepest: dict[str, tuple[int, str]] = {}
     for net in order:
         levels, start = max((deepest[source] for source in sources.get(net, ())), default=(0, net))
         deepest[net] = levels + cost.get(net, 0), start
+    return {net: deepest[net] for net in cost}
 
+
+def _broadcast(cells: dict[str, tuple[str, Pins]], deepest: dict[str, tuple[int, str]]) -> tuple[int, str]:
+    """The most cells that read one net with two or more LUT levels before it, and where those start."""
+    late = {net for net, (levels, _) in deepest.items() if levels > 1}
+    reads = Counter(net for _, pins in cells.values() for net in late.intersection(pins.values()))
+    return next(((count - 1, _plain(deepest[net][1])) for net, count in reads.most_common(1)), (0, ""))
+
+
+def _deep_paths(
+    cells: dict[str, tuple[str, Pins]], deepest: dict[str, tuple[int, str]]
+) -> list[tuple[int, str, str]]:
     read = {net for _, pins in cells.values() for pin, net in pins.items() if not _RESULT_PIN.match(pin)}
-    ends = [(*deepest[net], _plain(net)) for net in cost if net not in read and not net.startswith("$")]
+    ends = [(*deepest[net], _plain(net)) for net in deepest if net not in read and not net.startswith("$")]
     for name, (kind, pins) in cells.items():
         if not kind.startswith(("LUT", "INV", "MUXF", "CARRY")):
             path = max((deepest[net] for net in pins.values() if net in deepest), default=None)

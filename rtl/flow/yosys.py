@@ -28,6 +28,8 @@ from rtl.plan import Budget
 MAX_LOGIC_SHARE = 0.5
 """The share of a clock period that logic may take. The rest is left for routing."""
 MAX_LUT_LEVELS = 6
+MAX_BROADCAST = 4096
+"""The cells that a signal from deep logic may reach. Tools can copy a register to its loads, but not that."""
 
 _LUTS = {
     **dict.fromkeys(["LUT1", "LUT2", "LUT3", "LUT4", "LUT5", "LUT6", "LUT6_2", "INV"], 1),
@@ -81,6 +83,7 @@ class Synthesis:
         deep_paths: The paths with the most LUT levels, as (levels, from, to), the deepest first.
         unregistered_dsps: The DSP blocks that use neither their product nor their output register.
         dsp_cascades: The length of each chain of DSP blocks, the longest first.
+        broadcast: The most cells that one signal from two or more LUT levels reaches, and where it starts.
     """
 
     resources: Resources
@@ -91,6 +94,7 @@ class Synthesis:
     deep_paths: list[tuple[int, str, str]]
     unregistered_dsps: list[str]
     dsp_cascades: list[int]
+    broadcast: tuple[int, str] = (0, "")
 
     def faults(self, budget: Budget) -> list[str]:
         """Why the circuit does not fit the budget or is not pipelined for its clock. None if it fits."""
@@ -102,6 +106,10 @@ class Synthesis:
         if self.logic_levels > (levels := int(MAX_LUT_LEVELS * 100 / budget.clock_mhz)):
             _, start, end = self.deep_paths[0]
             faults.append(f"{self.logic_levels} LUT levels, of at most {levels}, from {start} to {end}")
+        if (loads := self.broadcast[0]) > MAX_BROADCAST:
+            faults.append(
+                f"logic from {self.broadcast[1]} reaches {loads:,} cells, of at most {MAX_BROADCAST:,}"
+            )
         if self.unregistered_dsps:
             places = ", ".join(list(dict.fromkeys(self.unregistered_dsps))[:3])
             faults.append(f"{len(self.unregistered_dsps)} DSPs with no register after them, in {places}")

@@ -105,6 +105,29 @@ def test_each_dsp_cascade_must_go_whole_into_a_column():
     assert fault == "9 DSPs in cascades of up to 5, which do not go whole into columns of 7, 3"
 
 
+class Stalled(wiring.Component):
+    """Registers that all wait for two gates."""
+
+    i: In(64)
+    o: Out(64)
+
+    def elaborate(self, platform):
+        m = Module()
+        m.submodules.first, m.submodules.second = first, second = Gate(), Gate()
+        m.d.comb += [first.i.eq(self.i[:2]), second.i.eq(Cat(first.o, self.i[2]))]
+        with m.If(second.o):
+            m.d.sync += self.o.eq(self.i)
+        return m
+
+
+def test_a_stall_may_not_span_the_core(monkeypatch):
+    made = synthesise(Stalled())
+    assert made.broadcast[0] == 64 and made.faults(Budget()) == []
+    monkeypatch.setattr("rtl.flow.yosys.MAX_BROADCAST", 63)
+    (fault,) = made.faults(Budget())
+    assert fault.endswith("reaches 64 cells, of at most 63")
+
+
 def test_times_logic_that_no_port_sees():
     made = synthesise(Buried())
     assert made.logic_levels == CHAIN
