@@ -1,6 +1,6 @@
 """Cores that fill an LFE5U-85F, placed and routed for 85 MHz with the ULX3S's system around them.
 
-Each takes up to an hour. `python -m bench.full_chip NAME` routes one.
+Each takes an hour or two. `python -m bench.full_chip NAME` routes one.
 """
 
 from __future__ import annotations
@@ -21,16 +21,15 @@ from rtl.flow.constraints import lpf
 from rtl.limits import Limits
 
 MHZ = 85
-CORES = {"network": ("lenet5-mnist", 46_000), "sampler": ("eight-schools", 59_500)}
-"""Each design, and the LUTs that it may take."""
-_LUTS, _MULTIPLIERS = 83_640, 156
+CORES = {"network": "lenet5-mnist", "sampler": "eight-schools"}
+_PLANNED_LUTS, _LUTS, _MULTIPLIERS = 46_000, 83_640, 156
 
 
 def planned(name: str) -> tuple[Planned, object]:
     """As fast as the chip allows, though the board's serial link could not feed it."""
-    design, luts = CORES[name]
+    design = CORES[name]
     target = Limits(clock_mhz=MHZ + 0.1).target("ulx3s")
-    budget = dataclasses.replace(target.budget, link_beats_per_second=None, lut=luts)
+    budget = dataclasses.replace(target.budget, link_beats_per_second=None, lut=_PLANNED_LUTS)
     with tempfile.TemporaryDirectory() as work:
         data = None
         for reference in (each for each in references("posteriordb") if each.name == design):
@@ -54,7 +53,7 @@ def main(*names: str) -> None:
             "Block RAMs": round(2 * used["bram36"]),
             "The slowest path": "\n   ".join(routed.critical_path),
         }
-        facts(CORES[name][0], figures)
+        facts(CORES[name], figures)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ class HamiltonianRunner:
             run = _Run(chains, target, settings, tuning, self.patience * self._engine.patience)
             if run.finish(last=attempt == _ATTEMPTS):
                 break
-            # Steering for fewer refusals would overshoot, as a few chains in a narrow place make most of them.
+            # Steering for fewer refusals would overshoot, as a few chains in a narrow place make most.
             tuning = replace(tuning, step=_CAREFUL_STEP * tuning.step)
         draws = run.draws()
         try:

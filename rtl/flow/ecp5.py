@@ -11,8 +11,9 @@ import copy
 from collections import defaultdict
 from typing import Any
 
-Module = Cell = dict[str, Any]
-"""As in the JSON that Yosys writes."""
+Module = dict[str, Any]
+Cell = dict[str, Any]
+"""Both are as in the JSON that Yosys writes."""
 Bit = int | str
 """A net's number, or a constant."""
 Load = tuple[str, str, int]
@@ -21,6 +22,12 @@ Load = tuple[str, str, int]
 MOST_LOADS = 24
 _FLIP_FLOP, _LUT, _CARRY, _MULTIPLIER = "TRELLIS_FF", "LUT4", "CCU2C", "MULT18X18D"
 _TREE_LEVELS = 2
+
+
+def lut_count(module: Module) -> int:
+    """With those in carry chains and memories."""
+    sizes = {_LUT: 1, _CARRY: 2, "TRELLIS_DPR16X4": 6}
+    return sum(sizes.get(cell["type"], 0) for cell in module["cells"].values())
 
 
 def absorb_registers(module: Module) -> None:

@@ -31,11 +31,14 @@ from rtl.system.zynq import ZynqTop
 CHIPS = {
     "xc7z010": Budget(lut=15_000, dsp=80, bram36=60, dsp_columns=(40, 40)),
     "xc7z020": Budget(lut=45_000, dsp=220, bram36=140),
-    "LFE5U-25F": Budget(lut=18_000, dsp=28, bram36=28, clock_mhz=75, family="ecp5"),
-    "LFE5U-45F": Budget(lut=33_000, dsp=72, bram36=54, clock_mhz=75, family="ecp5"),
-    "LFE5U-85F": Budget(lut=62_000, dsp=156, bram36=104, clock_mhz=75, family="ecp5"),
+    "LFE5U-25F": Budget(lut=14_500, dsp=28, bram36=28, clock_mhz=75, family="ecp5"),
+    "LFE5U-45F": Budget(lut=26_000, dsp=72, bram36=54, clock_mhz=75, family="ecp5"),
+    "LFE5U-85F": Budget(lut=50_000, dsp=156, bram36=104, clock_mhz=75, family="ecp5"),
 }
-"""What a whole top level may use. Some of the LUTs are left free, so that it can be routed."""
+"""What a whole top level may use. Some of the LUTs are left free, so that it can be routed.
+
+An ECP5 is planned to three fifths of its LUTs. nextpnr then fills two thirds, and could not route much more.
+"""
 
 
 @dataclass(frozen=True)

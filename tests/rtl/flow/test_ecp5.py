@@ -17,7 +17,7 @@ WIDE = 3 * ecp5.MOST_LOADS
 
 
 class Products(wiring.Component):
-    """A product between registers, a wide one straight from its result, and one bit that masks a long word."""
+    """A product between registers, a wide one straight from its result, and a bit that masks a word."""
 
     a: In(signed(14))
     b: In(signed(9))
@@ -41,7 +41,7 @@ def netlist():
 
 
 class Cells:
-    """LUTs, carry chains, flip-flops with no enable or reset, and multipliers with the registers of FPGA-TN-02205."""
+    """LUTs, carry chains, flip-flops with no enable or reset, and multipliers with their registers."""
 
     def __init__(self, module):
         self.ports, self.cells, self.state = module["ports"], module["cells"], defaultdict(int)
