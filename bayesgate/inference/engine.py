@@ -26,7 +26,8 @@ class Batch:
     """The outcome of a run.
 
     Attributes:
-        values: The parameters as the graph's whole numbers, of shape (chains, draws, parameters).
+        values: The parameters as the graph's whole numbers, of shape (chains, draws, parameters). The
+            compiled engine holds them in doubles.
         impossible: How many of these draws have faults, since their chain had found no possible state.
         overflows: How many proposals, in warm-up too, were refused because a value did not fit its format.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import sys
@@ -154,19 +155,13 @@ def synthesise(top: Circuit) -> Path:
             (folder / "yosys.log").write_text(run_yosys(commands, folder), encoding="utf-8")
         (folder / "top.il").unlink()
 
-    def tune(folder: Path) -> None:
-        netlist = json.loads((mapped / "top.json").read_bytes())
-        ecp5.absorb_registers(module := netlist["modules"][top.name])
-        ecp5.spread_fan_out(module)
-        (folder / "luts").write_text(str(ecp5.lut_count(module)))
-        (folder / "top.json").write_text(json.dumps(netlist), encoding="utf-8")
-
     mapped = tools.cached("ecp5-netlists", [top.fingerprint, YOSYS_VERSION, *commands], make)
+    tune = functools.partial(ecp5.tune, mapped / "top.json", top.name)
     return tools.cached("ecp5-netlists", [str(mapped), Path(ecp5.__file__).read_bytes()], tune) / "top.json"
 
 
 def route(netlist: Path, constraints: str, chip: Chip, mhz: float, seed: int) -> Routed:
-    full = int(netlist.with_name("luts").read_text()) > _FULL * 1000 * chip.size
+    full = ecp5.lut_count(netlist) > _FULL * 1000 * chip.size
     arguments = [
         *chip.arguments,
         *("--placer", "static" if full else "heap"),

@@ -73,7 +73,7 @@ def test_sums_on_chip_are_exact():
     engines = core.SamplerClient(simulate(circuit), program.graph), Native(program.graph)
     for engine in engines:
         sample(engine, program, data(20, 30, -6), Settings(chains=16, draws=4))
-    values = engines[1].run(7, 500, 1).values.reshape(-1, 2).astype(object)
+    values = engines[1].run(7, 500, 1).values.reshape(-1, 2).astype(np.int64).astype(object)
     assert engines[0].sums(7, 500) == list(zip(values.sum(axis=0), (values**2).sum(axis=0), strict=True))
 
 
