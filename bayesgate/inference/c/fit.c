@@ -3,6 +3,8 @@
    `bayesgate.inference.layout` describes the proposal. Values here are in the units of their axes. */
 
 #define MIDDLE (SEGMENTS / 2)
+#define FARTHEST_STATE 4.0 /* in sds across the ridge */
+#define CORNER_BONUS 0.3 /* in nats, for knots on a line */
 #define SCORE_STEP (2.0 * SCORE_LIMIT / SEGMENTS)
 
 /* The states that one shape is fitted to. */
@@ -152,6 +154,11 @@ static double fit_factor(Sampler *s, const Marginal **chosen, const Sample *samp
             for (int i = 0; i < (row[k] ? count : 0); i++)
                 own[i] -= part * earlier[i];
         }
+        if (s->missed_tail) { /* The tail has bent away from the ridge, which is widened to take it in. */
+            double low, high;
+            mean_and_extent(own, (size_t)count, &low, &high);
+            row[hubs] = rint(within(FACTOR_ONE * real_max(-low, high) / FARTHEST_STATE, row[hubs], FACTOR_ONE));
+        }
         const double inverse = FACTOR_ONE / row[hubs];
         for (int i = 0; i < count; i++)
             own[i] *= inverse;
@@ -288,10 +295,16 @@ static void fit_shape(Sampler *s, Shape *shape, const char *active, const double
                     if (active[j])
                         memcpy(shape->knots + j * KNOTS, chosen[j]->knots, sizeof chosen[j]->knots);
             }
-            differs = 0;
+            int cornered = differs = 0;
             for (int j = with_gain; j < axes; j++)
-                if (active[j] && inflation[j] > 4 && chosen[j]->scores != pairs[2 * j + 1].scores)
-                    chosen[j] = pairs + 2 * j + 1, differs = 1;
+                if (active[j] && inflation[j] > 4) {
+                    const Marginal *line = pairs + 2 * j + 1;
+                    differs |= chosen[j]->scores != line->scores, chosen[j] = line;
+                    cornered |= line->knots[MIDDLE - MOST_KNOWN] <= line->knots[0] ||
+                        line->knots[MIDDLE + MOST_KNOWN] >= line->knots[SEGMENTS];
+                }
+            /* Quantiles crowd at a bound, and turn the ridge away from a corner of which the states show too little. */
+            bonus += cornered * CORNER_BONUS;
         }
     }
     s->top = top;

@@ -8,6 +8,7 @@
 #define MOST_STILL_STEPS 2e6
 #define ATTEMPTS 3
 #define FAR_SCORE 6
+#define MOST_MISSED 0.06 /* of a variance */
 #define CHEAP_STEP 2000 /* nodes, of which a core evaluates about as many in a cycle */
 
 static int is_required(const Sampler *s, int v)
@@ -56,6 +57,30 @@ static int disagrees(const Sampler *s, int p, double sd_error)
                                       fabs(found->mean - found->expected_mean) > allowed * found->expected_sd);
 }
 
+/* The share of a parameter's variance that the pilot has outside some range. */
+static double variance_outside(const Sampler *s, int p, double low, double high)
+{
+    const Pilot *pilot = &s->pilot;
+    double sum = 0;
+    for (int i = 0; i < pilot->count; i++) {
+        const double x = pilot->states[i * s->program->model.parameters + p];
+        sum += x < low || x > high ? pilot->weights[i] * square(x - pilot->means[p]) : 0;
+    }
+    return sum / square(pilot->sds[p]);
+}
+
+/* Whether much of a variance lies where no chain has been. The loss may be well within the pilot's own error. */
+static int misses_tail(Sampler *s, int p)
+{
+    double lowest, highest;
+    if (s->report.warm || !(s->summaries[p].sd < (1 - MOST_MISSED / 2) * s->pilot.sds[p]))
+        return 0;
+    mean_and_extent(draws_of(s, p), s->report.stride, &lowest, &highest);
+    const int misses = variance_outside(s, p, lowest, highest) > MOST_MISSED;
+    s->missed_tail |= misses;
+    return misses;
+}
+
 /* Summarise a value, and return by what factor the draws must grow before it has converged. */
 static double judge(Sampler *s, int v, double ess)
 {
@@ -77,11 +102,31 @@ static double judge(Sampler *s, int v, double ess)
     factors[2] = square(found->sd_error / drawn_sd_error(s));
     if (parameter) {
         factors[3] = draws_for_sd(s, v, 1.5 * drawn_sd_error(s)) / found->ess;
-        factors[4] = 3 * disagrees(s, v, drawn_sd_error(s));
+        factors[4] = 3 * (misses_tail(s, v) || disagrees(s, v, drawn_sd_error(s)));
     }
     for (int k = 0; k < 5; k++)
         found->failings |= factors[k] > 1 ? BG_LOW_ESS << k : 0, most = real_max(most, factors[k]);
     return most;
+}
+
+/* Importance sampling seldom reaches the corner where a ridge meets a bound. So if converged chains find one smooth
+   mode to be wider than the pilot did, the pilot's error is taken to be as much. Returns whether that is news. */
+static int doubt_pilot(Sampler *s)
+{
+    const Model *model = &s->program->model;
+    double *errors = (double *)s->pilot.errors;
+    int doubted = 0;
+    for (const Block *block = model->blocks; block < model->blocks + model->block_count; block++) {
+        double excess = 0;
+        if (block->terrain == RUGGED || block->reals < block->size || s->pilot.modes > 1 || s->report.warm)
+            continue;
+        for (int j = 0; j < block->size; j++)
+            excess = real_max(excess, log(s->summaries[block->members[j]].sd / s->pilot.sds[block->members[j]]));
+        for (int j = 0; j < block->size; j++)
+            if (errors[block->members[j]] < excess)
+                errors[block->members[j]] = excess, doubted = 1;
+    }
+    return doubted;
 }
 
 /* Whether it is the chains that hold up an sd, and not merely a rare value or a long tail. */
@@ -175,6 +220,8 @@ static int converge(Sampler *s, double ess, int last)
         }
         if (settings->draws)
             return 1;
+        if (failings == BG_DISAGREES && disagreements && doubt_pilot(s))
+            continue;
         disagreements += failings & BG_DISAGREES && factor <= 3;
         if (!last && (strays(s) || disagreements > 1 || (factor > 4 && mixes_badly(s))))
             return 0;

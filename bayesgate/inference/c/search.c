@@ -281,22 +281,25 @@ static void reach_peak(Search *s, int converged)
 static void end_stride(Search *s)
 {
     const int d = s->size, j = s->choice;
-    real *root = ROOT(s->here), *stretch = s->step, nearest = REAL_INFINITY;
+    real *root = ROOT(s->here), *stretch = s->step, nearest = REAL_INFINITY, score = REAL(0);
+    int moving = 0;
     const real drop = sub(MODE(s, s->base)[HEIGHT], s->here[HEIGHT]);
     for (int k = 0; k < s->count; k++)
         nearest = real_min(nearest, add(squared_distance(s, MODE(s, k), CENTRE(s->here)),
                                         mul(REAL(3), sub(MODE(s, s->base)[HEIGHT], MODE(s, k)[HEIGHT]))));
     describe_peak(s);
-    const real score = divide(square(sub(VALUES(s->here)[j], VALUES(MODE(s, s->base))[j])),
-                              variance_within(s, MODE(s, s->base), j));
     const int high = less(drop, REAL(12)), unforeseen = high && less(add(mul(drop, REAL(3)), REAL(3)), nearest);
     for (int i = 0; i < d; i++) {
         s->basis[d + i] = sub(CENTRE(s->here)[i], s->basis[i]), s->basis[i] = CENTRE(s->here)[i];
         stretch[i] = i < BLOCK(s)->reals ? mul(s->basis[d + i], REAL(0.4)) : REAL(0);
         s->basis[d + i] = s->strides ? s->basis[d + i] : mul(s->basis[d + i], REAL(0.6));
     }
-    const int moving = less(variance_within(s, MODE(s, s->base), j),
-                            mul(square(mul(TANGENTS(s->here)[j], s->basis[d + j])), REAL(4)));
+    /* Near a bound, the parameter that leads may hardly move while another runs far. */
+    for (int i = 0; i < BLOCK(s)->reals; i++) {
+        const real variance = variance_within(s, MODE(s, s->base), i);
+        score = real_max(score, divide(square(sub(VALUES(s->here)[i], VALUES(MODE(s, s->base))[i])), variance));
+        moving |= less(variance, mul(square(mul(TANGENTS(s->here)[i], s->basis[d + i])), REAL(4)));
+    }
     s->strides = high && moving && s->strides < 8 && (unforeseen || s->strides || less(drop, REAL(2.5)))
         ? s->strides + 1 : 0;
     s->striding = s->strides;

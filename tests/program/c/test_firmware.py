@@ -169,6 +169,15 @@ def test_a_thin_bent_tail_is_not_left_out():
     assert max(Reference("", {}, expected).errors_of(found.summaries)) < 0.1
 
 
+@pytest.mark.parametrize("seed", [176, 527, 570, 791, 1141])
+def test_the_ends_of_a_bent_ridge_are_reached(seed):
+    """Each ridge turns away from a straight proposal, or runs into a corner of the prior."""
+    chip = device("sensor-calibration")
+    expected = sensor.exact(**chip.load(sensor.readings(seed, 4 + seed % 29)))
+    assert chip.converge(seed) is Status.CONVERGED
+    assert max(Reference("", {}, expected).errors(chip.moments())) < 0.06
+
+
 def test_a_posterior_with_no_variance_is_not_trusted():
     assert Device(compiled("Param<Real> a; a |= Cauchy(0, 1);")).converge() is Status.UNTRUSTED
 

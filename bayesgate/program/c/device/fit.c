@@ -38,6 +38,16 @@ static int32_t score_of(const Sampler *s, int j, int64_t place)
                                       (knots[segment + 1] - knots[segment]));
 }
 
+/* The knots of an axis whose spread grows with the first are for a gain of one. */
+HOT int64_t ungained(const Sampler *s, int j, int64_t place, int32_t first_score)
+{
+#if MODEL_GAINED
+    if (AXIS[j].gained)
+        return s->centres[j] + (place - s->centres[j]) * GAIN_ONE / s->gains[first_score >> 12];
+#endif
+    return (void)s, (void)j, (void)first_score, place;
+}
+
 /* Sums are taken from near the middle, in units of about 2^-12 of the spread, so that they fit 64 bits. */
 static void measure_from(Sampler *s, int j, int64_t origin, int64_t spread)
 {
@@ -68,19 +78,17 @@ OPTIONAL void tally(Sampler *s, const fixed *values, int with_tables)
 #if AXES
     int32_t scores[AXES];
     for (int j = 0; j < AXES; j++) {
-        int64_t place = position(values, j, s->taken), offset = place - s->origins[j];
+        const int64_t place = position(values, j, s->taken);
+        int64_t offset = place - s->origins[j];
 #if MODEL_GAINED
-        if (AXIS[j].gained && with_tables) {
-            const int32_t gain = s->gains[scores[0] >> 12];
-            offset = offset * s->typical_gain / gain;
-            place = s->centres[j] + (place - s->centres[j]) * GAIN_ONE / gain;
-        }
+        if (AXIS[j].gained && with_tables)
+            offset = offset * s->typical_gain / s->gains[scores[0] >> 12];
 #endif
         scores[j] = (int32_t)within(offset >> s->shifts[j], -0xFFFFFF, 0xFFFFFF);
         WARMUP.sums[j] += scores[j];
         WARMUP.squares[j] += (int64_t)scores[j] * scores[j];
         if (with_tables) {
-            scores[j] = score_of(s, j, place);
+            scores[j] = score_of(s, j, ungained(s, j, place, scores[0]));
             WARMUP.of.histograms[j][scores[j] >> 12]++;
         }
         WARMUP.scores[j] += scores[j];
@@ -278,12 +286,48 @@ APART void fit_axis(Sampler *s, int j, int with_tables)
         inner[MOST_KNOWN + k] = (fixed)found;
         bent |= k * k <= 64 && within(gap, -spread / 5, spread / 5) != gap;
     }
+    /* Quantiles crowd at a bound. Knots that did so would turn the ridge away from the corner that it runs into. */
+    for (int k = 1; k <= known && may_bend && ridge; k++)
+        for (int side = -1; side <= 1; side += 2) {
+            fixed *knot = inner + MOST_KNOWN + side * k;
+            const int64_t gap = within(side * ((int64_t)knot[0] - knot[-side]), spread * 7 / 32, 2 * span);
+            knot[0] = (fixed)within(knot[-side] + side * gap, low, high);
+        }
     known = bent ? known : ridge ? MOST_KNOWN : 9;
     for (int k = -known; k <= known; k++)
         knots[MIDDLE + k] = bent ? inner[MOST_KNOWN + k] : (fixed)within(k * spread * margin(s) / 1024, low, high);
     s->centres[j] = (fixed)origin;
     finish_knots(s, j, MIDDLE - known, MIDDLE + known, bent);
 }
+
+#if MODEL_SEARCHED
+#define FARTHEST_RIDGE REAL(2) /* in sds across the proposal's own ridge */
+
+/* A ridge that bends leaves the proposal's, which is straight. The chain would then never meet its far end, nor miss
+   it. So each column of the factor is widened until the states that the search found there are within reach. */
+APART void reach_ridge(Sampler *s, int k)
+{
+    real normals[AXES];
+    int32_t first = 0;
+    for (int j = 0; j < AXES; j++) {
+        const model_expected *e = &s->expected[AXIS[j].parameter];
+        normals[j] = 0;
+        if (!e->spread || s->pinned[j])
+            continue;
+        const int32_t score = score_of(s, j, ungained(s, j, (int64_t)e->ridge[k] * (1 << AXIS[j].finer), first));
+        first = j ? first : score;
+        real rest = from_fixed(score - 4096 * MIDDLE, 14 - FACTOR_FRACTION);
+        for (int i = 0; i < j; i++)
+            rest = sub(rest, mul(whole(s->factor[ENTRY(j, i)]), normals[i]));
+        const int64_t width = s->factor[ENTRY(j, j)];
+        const int64_t wanted = within(to_fixed(divide(real_abs(rest), FARTHEST_RIDGE), 0), width, FACTOR_ONE);
+        for (int row = j; row < AXES; row++)
+            s->factor[ENTRY(row, j)] = (int32_t)within(s->factor[ENTRY(row, j)] * wanted / width, -FACTOR_ONE,
+                                                       FACTOR_ONE);
+        normals[j] = divide(rest, whole(wanted));
+    }
+}
+#endif
 #endif
 
 #if GROUPS

@@ -59,12 +59,18 @@ static void begin_weighing(Sampler *s, Search *search)
         s->expected[p].start = (fixed)within(to_fixed(value, parameter->fraction), parameter->low, parameter->high);
         s->expected[p].spread = (fixed)within(to_fixed(real_sqrt(variance_within(search, best, j)),
                                                        parameter->fraction), 1, parameter->high - parameter->low);
+        int kept = 0;
         for (int k = 0; k < search->count; k++) {
-            const int64_t word = to_fixed(VALUES(MODE(search, k))[j], parameter->fraction);
-            if (less(REAL(0.005), MODE(search, k)[RELEVANCE]) &&
+            const real *mode = MODE(search, k);
+            const int64_t word = to_fixed(VALUES(mode)[j], parameter->fraction);
+            if (less(REAL(0.005), mode[RELEVANCE]) &&
                 word != within(word, parameter->low - 1, (int64_t)parameter->high + 1))
                 s->status = MODEL_FORMAT_TOO_COARSE;
+            if (kept < MODEL_RIDGE && mode != best && less(REAL(0.01), mode[RELEVANCE]) && is_shoulder(search, mode))
+                s->expected[p].ridge[kept++] = (fixed)within(word, parameter->low, parameter->high);
         }
+        while (kept < MODEL_RIDGE)
+            s->expected[p].ridge[kept++] = s->expected[p].start;
     }
 }
 
@@ -205,6 +211,10 @@ static void follow_peak(Sampler *s, const Search *search)
         const int64_t shift = to_fixed(sub(to, from), PARAMETER[p].fraction);
         model_expected *e = &s->expected[p];
         e->mean = add(to, mul(stretch, sub(e->mean, from))), e->sd = mul(e->sd, stretch);
+        for (int k = 0; k < MODEL_RIDGE; k++) {
+            const int64_t way = to_fixed(mul(stretch, whole((int64_t)e->ridge[k] - e->start)), 0);
+            e->ridge[k] = (fixed)within(e->start + shift + way, PARAMETER[p].low, PARAMETER[p].high);
+        }
         e->start = (fixed)within(e->start + shift, PARAMETER[p].low, PARAMETER[p].high);
         for (int j = 0; j < AXES; j++)
             if (AXIS[j].parameter == p) {

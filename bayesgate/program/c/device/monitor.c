@@ -5,6 +5,7 @@
 
 #define MONITOR (s->in.monitor)
 #define FEWEST_BATCHES 24
+#define FEWEST_VISITS 10
 #define COMPARISONS 32
 #define DERIVED_EVERY 4
 
@@ -18,8 +19,8 @@ static void begin_monitor(Sampler *s)
     for (int v = 0; v < PARAMETERS + MODEL_DERIVED; v++) {
         model_moments *m = &MONITOR.moments[v];
         m->sum = m->squares = 0;
-        m->origin = v < PARAMETERS ? s->now.values[v] : 0;
-        m->shift = 0;
+        m->origin = m->least = m->most = v < PARAMETERS ? s->now.values[v] : 0;
+        m->shift = m->visits[0] = m->visits[1] = 0;
         for (int k = 0; k < 2; k++)
             m->series[k].batch = m->series[k].total = m->series[k].squared_batches = m->series[k].weighted_batches = 0;
     }
@@ -54,6 +55,12 @@ HOT void record(Sampler *s)
     for (int p = 0; p < PARAMETERS; p++) {
         model_moments *m = &MONITOR.moments[p];
         const fixed offset = (s->now.values[p] - m->origin) >> (PARAMETER[p].integer ? 0 : m->shift);
+#if MODEL_SEARCHED
+        if (s->now.values[p] < m->least)
+            m->least = s->now.values[p];
+        if (s->now.values[p] > m->most)
+            m->most = s->now.values[p];
+#endif
         if (PARAMETER[p].group >= 0 || (offset >= -0x800000 && offset < 0x800000)) {
             m->sum += offset;
             m->squares += (int64_t)(int32_t)offset * (int32_t)offset;
@@ -125,6 +132,29 @@ static int is_too_coarse(const Sampler *s)
     return coarse;
 }
 
+/* Count the batches in which the chain got most of the way to each end of the ridge that the search found. Returns
+   whether there have been enough, since no scatter of batches shows a tail that they all missed. */
+static int has_seen_the_ridge(Sampler *s)
+{
+    int seen = 1;
+#if MODEL_SEARCHED
+    for (int p = 0; p < PARAMETERS; p++) {
+        const model_expected *e = &s->expected[p];
+        model_moments *m = &MONITOR.moments[p];
+        int reached[2] = {1, 1};
+        for (int k = 0; k < MODEL_RIDGE && e->spread; k++) {
+            const int64_t way = (int64_t)e->ridge[k] - e->start, goal = e->ridge[k] - way / 8;
+            reached[0] &= way >= 0 || m->least <= goal, reached[1] &= way <= 0 || m->most >= goal;
+        }
+        for (int side = 0; side < 2; side++)
+            if (m->visits[side] < FEWEST_VISITS)
+                seen &= (m->visits[side] += (uint16_t)reached[side]) == FEWEST_VISITS;
+        m->least = m->most = s->now.values[p];
+    }
+#endif
+    return (void)s, seen;
+}
+
 static int has_converged(const Sampler *s, int v)
 {
     const model_moments *m = &MONITOR.moments[v];
@@ -189,9 +219,9 @@ APART void end_batch(Sampler *s)
     s->left = batch_length(s);
     compare_densities(s);
 
+    int converged = has_seen_the_ridge(s);
     if (MONITOR.batches < FEWEST_BATCHES || s->taken < s->ess)
         return;
-    int converged = 1;
     for (int v = 0; v < PARAMETERS + MODEL_DERIVED && converged; v++)
         converged = !REQUIRED[v] || has_converged(s, v);
     /* A chain that is sure of itself and differs from the search gets until it has 16 times the draws. */

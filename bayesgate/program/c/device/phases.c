@@ -90,6 +90,10 @@ static void fit(Sampler *s)
         fit_group(s, &GROUP[piece - AXES], EXACT ? 0 : 1 + s->taken / (2u * (uint32_t)GROUP[piece - AXES].cells));
 #endif
     if (!s->left) {
+#if AXES && MODEL_SEARCHED
+        for (int k = 0; k < MODEL_RIDGE; k++)
+            reach_ridge(s, k);
+#endif
         s->fitted = 1;
         settle(s);
     }

@@ -57,6 +57,7 @@ $example
 #define MODEL_SEARCHED $searched /* the greatest block that could have several modes */
 #define MODEL_MODES $modes
 #define MODEL_FOLLOWS $follows /* whether that block is all of it, and real, so that a warm start can follow its peak */
+#define MODEL_RIDGE 3 /* the states that are kept of a ridge */
 #define MODEL_CELLS $cells
 #define MODEL_SLOTS $slots
 #define MODEL_MEMBERS (16 + 2 * MODEL_PARAMETERS)
@@ -84,17 +85,18 @@ typedef struct {
 
 typedef struct {
     int64_t sum, squares;
-    model_fixed origin;
+    model_fixed origin, least, most; /* the last two, in the present batch */
     int32_t shift;
+    uint16_t visits[2];
     model_real real_origin;
     model_series series[2];
 } model_moments;
 
 /* What the search expects of a parameter: its mean and sd, their error in thousandths of that sd, the effective draws
-   that its rare states need, and where its greatest mode lies. */
+   that its rare states need, where its greatest mode lies, and some other states on that mode's ridge. */
 typedef struct {
     model_real mean, sd;
-    model_fixed start, spread;
+    model_fixed start, spread, ridge[MODEL_RIDGE];
     uint32_t ess;
     uint16_t error, is_rough;
 } model_expected;
