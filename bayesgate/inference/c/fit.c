@@ -3,7 +3,8 @@
    `bayesgate.inference.layout` describes the proposal. Values here are in the units of their axes. */
 
 #define MIDDLE (SEGMENTS / 2)
-#define FARTHEST_STATE 4.0 /* in sds across the ridge */
+#define OUTLIER 5 /* these two in sds across a ridge */
+#define WITHIN_REACH 3
 #define CORNER_BONUS 0.3 /* in nats, for knots on a line */
 #define SCORE_STEP (2.0 * SCORE_LIMIT / SEGMENTS)
 
@@ -154,10 +155,12 @@ static double fit_factor(Sampler *s, const Marginal **chosen, const Sample *samp
             for (int i = 0; i < (row[k] ? count : 0); i++)
                 own[i] -= part * earlier[i];
         }
-        if (s->missed_tail) { /* The tail has bent away from the ridge, which is widened to take it in. */
+        if (s->has_bent_tail) { /* The tail has bent away from the ridge, which is widened to take it in. */
             double low, high;
             mean_and_extent(own, (size_t)count, &low, &high);
-            row[hubs] = rint(within(FACTOR_ONE * real_max(-low, high) / FARTHEST_STATE, row[hubs], FACTOR_ONE));
+            const double farthest = FACTOR_ONE * real_max(-low, high);
+            if (farthest > OUTLIER * row[hubs])
+                row[hubs] = rint(real_min(farthest / WITHIN_REACH, FACTOR_ONE));
         }
         const double inverse = FACTOR_ONE / row[hubs];
         for (int i = 0; i < count; i++)

@@ -69,16 +69,23 @@ static double variance_outside(const Sampler *s, int p, double low, double high)
     return sum / square(pilot->sds[p]);
 }
 
-/* Whether much of a variance lies where no chain has been. The loss may be well within the pilot's own error. */
+/* Whether much of a variance lies where under an eighth of the chains have been. They agree on a tail that they all
+   miss, and the loss may be well within the pilot's own error. */
 static int misses_tail(Sampler *s, int p)
 {
-    double lowest, highest;
-    if (s->report.warm || !(s->summaries[p].sd < (1 - MOST_MISSED / 2) * s->pilot.sds[p]))
+    const size_t chains = (size_t)s->report.chains;
+    if (s->report.warm || is_integer(s, p) ||
+        !(s->has_bent_tail || s->summaries[p].sd < (1 - MOST_MISSED / 2) * s->pilot.sds[p]))
         return 0;
-    mean_and_extent(draws_of(s, p), s->report.stride, &lowest, &highest);
-    const int misses = variance_outside(s, p, lowest, highest) > MOST_MISSED;
-    s->missed_tail |= misses;
-    return misses;
+    const double *x = draws_of(s, p);
+    double lowest[MAX_CHAINS], highest[MAX_CHAINS];
+    memcpy(lowest, x, chains * sizeof *x), memcpy(highest, x, chains * sizeof *x);
+    for (size_t first = chains; first < s->report.stride; first += chains)
+        for (size_t c = 0; c < chains; c++)
+            lowest[c] = real_min(lowest[c], x[first + c]), highest[c] = real_max(highest[c], x[first + c]);
+    const size_t few = (chains - 1) / 8;
+    return variance_outside(s, p, select_rank(lowest, chains, few), select_rank(highest, chains, chains - 1 - few)) >
+        MOST_MISSED;
 }
 
 /* Summarise a value, and return by what factor the draws must grow before it has converged. */
@@ -101,8 +108,8 @@ static double judge(Sampler *s, int v, double ess)
     factors[1] = (found->r_hat - 1) / (MAX_R_HAT - 1);
     factors[2] = square(found->sd_error / drawn_sd_error(s));
     if (parameter) {
-        factors[3] = draws_for_sd(s, v, 1.5 * drawn_sd_error(s)) / found->ess;
-        factors[4] = 3 * (misses_tail(s, v) || disagrees(s, v, drawn_sd_error(s)));
+        factors[3] = real_max(draws_for_sd(s, v, 1.5 * drawn_sd_error(s)) / found->ess, 2 * misses_tail(s, v));
+        factors[4] = 3 * disagrees(s, v, drawn_sd_error(s));
     }
     for (int k = 0; k < 5; k++)
         found->failings |= factors[k] > 1 ? BG_LOW_ESS << k : 0, most = real_max(most, factors[k]);

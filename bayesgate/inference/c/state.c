@@ -37,7 +37,7 @@ struct bg_sampler {
     Pilot pilot;
     real **peaks; /* of each block, the greatest mode that the last search found */
     int32_t hasty;
-    int32_t missed_tail; /* whether the chains have fallen short of the pilot's far states */
+    int32_t has_bent_tail; /* whether the search walked out along one that matters */
     int32_t is_plain; /* whether each block had only that one */
     Stream stream;
     double cut_mass; /* the part of the report's `cut_off` that is of the mass */
@@ -159,7 +159,7 @@ bg_sampler *bg_begin(void *memory, size_t bytes, const bg_program *program)
     return s;
 }
 
-static void forget_all(Sampler *s) { s->top = s->floor, s->stream.top = NULL, s->missed_tail = 0; }
+static void forget_all(Sampler *s) { s->top = s->floor, s->stream.top = NULL, s->has_bent_tail = 0; }
 
 /* Check the data, reduce them, and put what the graph reads of them into its formats. */
 static void take_data(Sampler *s, const bg_array *data)

@@ -165,7 +165,7 @@ static void learn(Sampler *s, int thin)
     char *top = s->top;
     int count;
     double *drawn = some_draws(s, pilot->modes > 1 ? 2 * pilot->count : MOST_FITTED, &count);
-    const int whole_pilot = pilot->modes > 1 || s->missed_tail || s->memory > 4 || count / 4 > pilot->count;
+    const int whole_pilot = pilot->modes > 1 || s->has_bent_tail || s->memory > 4 || count / 4 > pilot->count;
     const int extra = whole_pilot ? pilot->count : count / 4;
     s->top = (char *)drawn;
     double *states = TAKE(double, (count + extra) * parameters);
