@@ -20,7 +20,6 @@ _SEEDS = 20
 _COUNTED_STEPS = 4000
 _MEASURED_STEPS = 200_000
 _SENSORS = ((101, 32), (102, 20), (103, 12))
-_MORE_SENSORS = 100
 
 
 def _benchmark(reference: Reference) -> tuple[list[object], list[float]]:
@@ -88,17 +87,6 @@ def _sensors() -> None:
     table("sensor-calibration", columns, rows)
     sizes = footprint(chip.firmware, "model") | {"stack_bytes, as used": chip.machine.stack}
     facts("Memory", {label: f"{size:,}" for label, size in sizes.items()})
-
-    host, outcomes = Device(program), []
-    for seed in range(_MORE_SENSORS):
-        data = host.load(sensor.readings(seed, 4 + seed % 29))
-        status = host.converge(seed, most=400_000)
-        converged = status is Status.CONVERGED
-        outcomes.append(
-            ("right" if max(_errors(host, data)) < 0.1 else "WRONG") if converged else status.name
-        )
-    counts = {outcome: str(outcomes.count(outcome)) for outcome in sorted(set(outcomes))}
-    facts(f"{_MORE_SENSORS} more sensors, of 4 to 32 readings, within 400,000 steps on this machine", counts)
 
 
 def main() -> None:

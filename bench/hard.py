@@ -1,24 +1,28 @@
 """Posteriors that are easy to get wrong: those of shared/posteriors/hard, and generated programs.
 
-`python -m bench.hard shared|cpu|firmware [FIRST [COUNT]]` runs one part, or some seeds of it.
+`python -m bench.hard shared|sensors|cpu|firmware [FIRST [COUNT]]` runs one part, or some seeds of it.
 """
 
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from bayesgate.console import console, table
+from bayesgate.designs import FOLDER
 from bayesgate.errors import UserError
 from bayesgate.inference.sampling import Settings
 from bayesgate.program import running
 from bayesgate.program.c.engine import Native
 from bayesgate.program.compiler import compile_program
+from bayesgate.program.frontend.source import Source
+from bench.cortex import sensor
 from bench.cortex.device import Device, Status
 from bench.hard_programs import HardProgram, generate
 from bench.interpreted import Interpreted
-from bench.references import SHARED, references
+from bench.references import SHARED, Reference, references
 
 FIRST_SEED = 201_000
 """The search was developed on lower seeds, and is judged on these."""
@@ -83,8 +87,35 @@ def _generated(
     table(f"{title}, seeds {first:,} on. The worst error is {worst:.3f}", ["kind", *outcomes], rows)
 
 
+def sensors(first: int = FIRST_SEED, count: int = 1000) -> None:
+    """One program with many sets of readings. A few readings leave a narrow ridge, bent or cornered."""
+    source = Source.read(FOLDER / "sensor-calibration.ppl")
+    cpu, device = running.OnCpu(source), Device(compile_program(source).program)
+    errors: dict[str, list[float]] = {"CPU": [], "firmware": []}
+    for seed in range(first, first + count):
+        data = device.load(sensor.readings(seed, 4 + seed % 29))
+        exact = Reference("", data, sensor.exact(**data))
+        if device.converge(seed, most=_FIRMWARE_STEPS) is Status.CONVERGED:
+            errors["firmware"].append(max(exact.errors(device.moments())))
+        with suppress(UserError):
+            if not (found := cpu.sample(data, Settings(seed), 1)).warnings:
+                errors["CPU"].append(max(exact.errors_of(found.summaries)))
+    rows = [
+        [
+            name,
+            len(each) - (wrong := sum(error >= 0.1 for error in each)),
+            count - len(each),
+            wrong,
+            max(each),
+        ]
+        for name, each in errors.items()
+    ]
+    table(f"Sensors, seeds {first:,} on", ["", "right", "refused", "WRONG", "worst error"], rows)
+
+
 PARTS = {
     "shared": shared,
+    "sensors": sensors,
     "cpu": partial(_generated, "Generated programs on the CPU", _on_cpu),
     "firmware": partial(_generated, "Generated programs in firmware", _in_firmware),
 }

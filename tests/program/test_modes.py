@@ -15,10 +15,11 @@ from bayesgate.inference.sampling import Runner, Settings, sample
 from bayesgate.program import running
 from bayesgate.program.c.engine import Native
 from bayesgate.program.golden import Golden
+from bench.cortex import sensor
 from bench.cortex.device import Device, Status
 from bench.hard_programs import generate
 from bench.references import Reference
-from tests.programs import assert_right, compiled, posterior
+from tests.programs import assert_right, compiled, posterior, shipped
 
 FOLDER = Path(__file__).parent / "hard"
 SQUARE = "Data<Real> y = 4; Param<Real> x; x |= Normal(0, 3); y |= Normal(x * x, 0.2);"
@@ -41,6 +42,14 @@ def test_right_on_the_cpu(name):
         found = runner.sample(None, Settings(seed))
         assert not found.warnings
         assert_right(found, expected)
+
+
+@pytest.mark.parametrize("seed", [8, 30, 1088, 2292])
+def test_the_ends_of_a_bent_ridge_are_reached(seed):
+    """Each ridge turns away from a straight proposal, or runs into a corner of the prior."""
+    program, data = shipped("sensor-calibration"), sensor.readings(seed, 4 + seed % 29)
+    found = sample(Native(program.graph, threads=1), program, data, Settings(seed))
+    assert max(Reference("", {}, sensor.exact(**data)).errors_of(found.summaries)) < 0.06
 
 
 @pytest.mark.parametrize(

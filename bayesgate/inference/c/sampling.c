@@ -74,8 +74,9 @@ static double variance_outside(const Sampler *s, int p, double low, double high)
 static int misses_tail(Sampler *s, int p)
 {
     const size_t chains = (size_t)s->report.chains;
-    if (s->report.warm || is_integer(s, p) ||
-        !(s->has_bent_tail || s->summaries[p].sd < (1 - MOST_MISSED / 2) * s->pilot.sds[p]))
+    const int short_of_pilot = s->summaries[p].sd * (1 + 2 * s->summaries[p].sd_error) <
+        (1 - MOST_MISSED / 2) * s->pilot.sds[p];
+    if (s->report.warm || is_integer(s, p) || !(short_of_pilot || (s->has_bent_tail && s->memory > 2.5)))
         return 0;
     const double *x = draws_of(s, p);
     double lowest[MAX_CHAINS], highest[MAX_CHAINS];
