@@ -15,12 +15,15 @@ PLAIN = {"int8 LeNet-5": (5_565, 99.12), "FINN": (118_883, 98.47)}
 FASTEST_PLAIN = ("FINN, 92.96%", 958_413)
 BYNQNET = 131_000
 _FLOOR = 98.0
-_ROW = re.compile(r"^\| `([\w-]+)` \| ([\d,]+) \|.*\| (\d\d\.\d\d)% \|$", re.MULTILINE)
+_ROW = re.compile(r"^(?=.* (\d\d\.\d\d)%)\| `([\w-]+)`[^|]*\| ([\d,]+) \|", re.MULTILINE)
 
 
 def ours() -> dict[str, tuple[int, float]]:
     section = (DOCS / "benchmarks.md").read_text().partition("## Network cores")[2].partition("\n## ")[0]
-    return {name: (int(rate.replace(",", "")), float(share)) for name, rate, share in _ROW.findall(section)}
+    rows = sorted(
+        (int(rate.replace(",", "")), float(share), name) for share, name, rate in _ROW.findall(section)
+    )
+    return {name: (rate, share) for rate, share, name in rows}  # The fastest core of each.
 
 
 def main() -> None:
