@@ -285,7 +285,7 @@ static void search_block(Sampler *s, int b)
             break;
         refuse_if_unsettled(s, &search);
     }
-    for (int k = 0; k < search.count && k < c.strata_count - 1; k++)
+    for (int k = 0; k < search.count && k < c.strata_count - 1 && !is_rugged(&search); k++)
         s->has_bent_tail |= MODE(&search, k)[RETURNS] >= IS_TAIL && c.strata[k].relevance > 0.05;
     for (int j = 0; j < block->reals && search.count && block->terrain != CONCAVE; j++) {
         const int p = block->members[j];

@@ -70,12 +70,12 @@ static double variance_outside(const Sampler *s, int p, double low, double high)
 }
 
 /* Whether much of a variance lies where under an eighth of the chains have been. They agree on a tail that they all
-   miss, and the loss may be well within the pilot's own error. */
+   miss, and the loss may be well within the pilot's own error. A rare mode has a region, and needs no such test. */
 static int misses_tail(Sampler *s, int p)
 {
     const size_t chains = (size_t)s->report.chains;
-    const int short_of_pilot = s->summaries[p].sd * (1 + 2 * s->summaries[p].sd_error) <
-        (1 - MOST_MISSED / 2) * s->pilot.sds[p];
+    const int short_of_pilot = s->pilot.modes == 1 &&
+        s->summaries[p].sd * (1 + 2 * s->summaries[p].sd_error) < (1 - MOST_MISSED / 2) * s->pilot.sds[p];
     if (s->report.warm || is_integer(s, p) || !(short_of_pilot || (s->has_bent_tail && s->memory > 2.5)))
         return 0;
     const double *x = draws_of(s, p);
