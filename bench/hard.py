@@ -93,7 +93,7 @@ def sensors(first: int = FIRST_SEED, count: int = 1000) -> None:
     cpu, device = running.OnCpu(source), Device(compile_program(source).program)
     errors: dict[str, list[float]] = {"CPU": [], "firmware": []}
     for seed in range(first, first + count):
-        data = device.load(sensor.readings(seed, 4 + seed % 29))
+        data = device.load(sensor.readings(seed))
         exact = Reference("", data, sensor.exact(**data))
         if device.converge(seed, most=_FIRMWARE_STEPS) is Status.CONVERGED:
             errors["firmware"].append(max(exact.errors(device.moments())))

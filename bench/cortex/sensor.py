@@ -6,9 +6,9 @@ _NAMES, _NOISE = ("offset", "gain", "knee"), 0.02
 _LOW, _HIGH = np.array([0, 0.2, 5]), np.array([1, 4, 100])
 
 
-def readings(seed: int, count: int) -> dict[str, np.ndarray]:
-    """Of a sensor whose constants are drawn from the prior."""
-    rng = np.random.default_rng(seed)
+def readings(seed: int, count: int | None = None) -> dict[str, np.ndarray]:
+    """Of a sensor whose constants are drawn from the prior. Without a count, the seed picks 4 to 32."""
+    rng, count = np.random.default_rng(seed), 4 + seed % 29 if count is None else count
     (offset, gain, knee), dose = rng.uniform(_LOW, _HIGH), rng.uniform(0, 100, count)
     return {"dose": dose, "volts": offset + gain * (1 - np.exp(-dose / knee)) + rng.normal(0, _NOISE, count)}
 

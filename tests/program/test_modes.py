@@ -47,7 +47,7 @@ def test_right_on_the_cpu(name):
 @pytest.mark.parametrize("seed", [8, 30, 1088, 2292])
 def test_the_ends_of_a_bent_ridge_are_reached(seed):
     """Each ridge turns away from a straight proposal, or runs into a corner of the prior."""
-    program, data = shipped("sensor-calibration"), sensor.readings(seed, 4 + seed % 29)
+    program, data = shipped("sensor-calibration"), sensor.readings(seed)
     found = sample(Native(program.graph, threads=1), program, data, Settings(seed))
     assert max(Reference("", {}, sensor.exact(**data)).errors_of(found.summaries)) < 0.06
 

@@ -298,7 +298,8 @@ static void fit_shape(Sampler *s, Shape *shape, const char *active, const double
                     if (active[j])
                         memcpy(shape->knots + j * KNOTS, chosen[j]->knots, sizeof chosen[j]->knots);
             }
-            int cornered = differs = 0;
+            int cornered = 0;
+            differs = 0;
             for (int j = with_gain; j < axes; j++)
                 if (active[j] && inflation[j] > 4) {
                     const Marginal *line = pairs + 2 * j + 1;

@@ -70,7 +70,7 @@ static double variance_outside(const Sampler *s, int p, double low, double high)
 }
 
 /* Whether much of a variance lies where under an eighth of the chains have been. They agree on a tail that they all
-   miss, and the loss may be well within the pilot's own error. A rare mode has a region, and needs no such test. */
+   miss, and the loss may be well within the pilot's own error. Rare modes would fail it, and so are left out. */
 static int misses_tail(Sampler *s, int p)
 {
     const size_t chains = (size_t)s->report.chains;

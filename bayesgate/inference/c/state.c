@@ -36,9 +36,9 @@ struct bg_sampler {
     double *lower, *upper;
     Pilot pilot;
     real **peaks; /* of each block, the greatest mode that the last search found */
+    int32_t is_plain;      /* whether each block had only that one */
+    int32_t has_bent_tail; /* whether the search of a smooth block walked out along a tail that matters */
     int32_t hasty;
-    int32_t has_bent_tail; /* whether the search walked out along one that matters, in a smooth block */
-    int32_t is_plain; /* whether each block had only that one */
     Stream stream;
     double cut_mass; /* the part of the report's `cut_off` that is of the mass */
 

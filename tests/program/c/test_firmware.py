@@ -173,7 +173,7 @@ def test_a_thin_bent_tail_is_not_left_out():
 def test_the_ends_of_a_bent_ridge_are_reached(seed):
     """Each ridge turns away from a straight proposal, or runs into a corner of the prior."""
     chip = device("sensor-calibration")
-    expected = sensor.exact(**chip.load(sensor.readings(seed, 4 + seed % 29)))
+    expected = sensor.exact(**chip.load(sensor.readings(seed)))
     assert chip.converge(seed) is Status.CONVERGED
     assert max(Reference("", {}, expected).errors(chip.moments())) < 0.06
 
