@@ -133,3 +133,9 @@ def test_gradient_chains_that_settle_on_a_lesser_peak_are_not_believed(seed):
     program = generate(seed)
     found = running.run(program.source, program.data, Settings(seed), 1)
     assert max(program.errors_of(found.summaries)) < 0.1
+
+
+def test_a_shelf_beside_the_peak_counts_though_it_has_no_peak_of_its_own():
+    program = generate(202037)
+    found = running.run(program.source, program.data, Settings(202037), 1)
+    assert not found.warnings and max(program.errors_of(found.summaries)) < 0.1

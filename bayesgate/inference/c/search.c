@@ -300,8 +300,9 @@ static void end_stride(Search *s)
         score = real_max(score, divide(square(sub(VALUES(s->here)[i], VALUES(MODE(s, s->base))[i])), variance));
         moving |= less(variance, mul(square(mul(TANGENTS(s->here)[i], s->basis[d + i])), REAL(4)));
     }
-    s->strides = high && moving && s->strides < 8 && (unforeseen || s->strides || less(drop, REAL(2.5)))
-        ? s->strides + 1 : 0;
+    /* Where a reading can be an outlier, a tail may fall as a Gaussian's does and only then level out into a shelf. */
+    const int promising = unforeseen || s->strides || is_rugged(s) || less(drop, REAL(2.5));
+    s->strides = high && moving && s->strides < 8 && promising ? s->strides + 1 : 0;
     s->striding = s->strides;
     if (!unforeseen || less(score, REAL(9))) {
         end_climb(s);
