@@ -24,7 +24,7 @@ from bench.hard_programs import HardProgram, generate
 from bench.interpreted import Interpreted
 from bench.references import SHARED, Reference, references
 
-FIRST_SEED = 203_000
+FIRST_SEED = 204_000
 """The search was developed on lower seeds, and is judged on these."""
 
 _SEEDS = 20

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from bayesgate import designs
 from bayesgate.errors import UserError
 from bayesgate.inference.sampling import Runner, Settings, sample
 from bayesgate.program import running
 from bayesgate.program.c.engine import Native
+from bayesgate.program.frontend.source import Source
 from bayesgate.program.golden import Golden
 from bench.cortex import sensor
 from bench.cortex.device import Device, Status
@@ -50,6 +52,19 @@ def test_the_ends_of_a_bent_ridge_are_reached(seed):
     program, data = shipped("sensor-calibration"), sensor.readings(seed)
     found = sample(Native(program.graph, threads=1), program, data, Settings(seed))
     assert max(Reference("", {}, sensor.exact(**data)).errors_of(found.summaries)) < 0.06
+
+
+def test_slow_chains_that_fall_short_of_a_bent_tail_go_on():
+    """They agree on an sd that is 14% too small, which is within the error of a single pilot."""
+    cpu = running.OnCpu(Source.read(designs.FOLDER / "sensor-calibration.ppl"))
+    data = Device(shipped("sensor-calibration")).load(sensor.readings(203233))
+    found = cpu.sample(data, Settings(203233), 1)
+    assert max(Reference("", {}, sensor.exact(**data)).errors_of(found.summaries)) < 0.06
+
+
+def test_a_chain_that_stalled_under_an_earlier_proposal_does_not_thin_rare_states_away():
+    program, expected = hard("ranging-outlier")
+    assert_right(sample(Native(program.graph, threads=1), program, None, Settings(2)), expected)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@
 #define NEGLIGIBLE 0.002
 /* The greatest block that a second search can cross in reasonable time. */
 #define MOST_CROSSED 8
+#define POOLED 12
 
 /* A block's weighted states, stratum after stratum. */
 typedef struct {
@@ -301,7 +302,7 @@ static void find_pilot(Sampler *s, int count)
     const int parameters = model->parameters;
     double *weights = TAKE(double, count), *moments = TAKE(double, 4 * parameters), total = 0;
     s->pilot = (Pilot){TAKE(double, count * parameters), weights, NULL, NULL, moments, moments + parameters,
-                       moments + 2 * parameters, moments + 3 * parameters, count, count, 0, 1};
+                       moments + 2 * parameters, moments + 3 * parameters, count, count, 0, 1, 0};
     for (int n = 0; n < count; n++)
         weights[n] = 1;
     s->is_plain = 1;
@@ -318,4 +319,28 @@ static void find_pilot(Sampler *s, int count)
     for (int n = 0; n < count; n++)
         weights[n] /= total;
     s->report.modes = s->pilot.modes;
+}
+
+/* Make the pilot's means and sds those of several, each from a search of its own. Its states stay. */
+static void pool_pilots(Sampler *s)
+{
+    const Pilot first = s->pilot;
+    const int parameters = s->program->model.parameters;
+    char *bottom = s->top;
+    double *shifts = ZEROS(double, 3 * parameters), *squares = shifts + parameters, *errors = squares + parameters;
+    char *top = s->top;
+    for (int n = 0; n < POOLED; n++, s->top = top) {
+        if (n)
+            find_pilot(s, first.count);
+        for (int p = 0; p < parameters; p++) {
+            const double shift = s->pilot.means[p] - first.means[p];
+            shifts[p] += shift / POOLED, squares[p] += (square(s->pilot.sds[p]) + square(shift)) / POOLED;
+            errors[p] += square(s->pilot.errors[p] / POOLED);
+        }
+    }
+    for (int p = 0; p < parameters; p++) {
+        ((double *)first.means)[p] += shifts[p], ((double *)first.sds)[p] = sqrt(squares[p] - square(shifts[p]));
+        ((double *)first.errors)[p] = sqrt(errors[p]);
+    }
+    s->pilot = first, s->pilot.is_pooled = 1, s->report.modes = first.modes, s->top = bottom;
 }

@@ -64,5 +64,5 @@ typedef struct {
     const double *errors;            /* the error of each sd as a share of it, and of each mean in sds, */
     const double *kurtoses;          /* and the variance of each squared standard score */
     double effective;                /* what the states are worth in independent draws */
-    int32_t count, listed_count, modes;
+    int32_t count, listed_count, modes, is_pooled;
 } Pilot;

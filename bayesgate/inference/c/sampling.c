@@ -9,6 +9,7 @@
 #define ATTEMPTS 3
 #define FAR_SCORE 6
 #define MOST_MISSED 0.06 /* of a variance */
+#define MOST_SHORTFALL 0.08 /* of an sd */
 #define CHEAP_STEP 2000 /* nodes, of which a core evaluates about as many in a cycle */
 
 static int is_required(const Sampler *s, int v)
@@ -69,6 +70,15 @@ static double variance_outside(const Sampler *s, int p, double low, double high)
     return sum / square(pilot->sds[p]);
 }
 
+/* Whether the chains follow a bent tail only slowly. Their errors then say little of what they have yet to see. */
+static int lags_in_tail(const Sampler *s) { return s->has_bent_tail && s->memory > 2.5 && !s->report.warm; }
+
+/* The log of how much wider the pilot finds a parameter than the chains do. */
+static double shortfall(const Sampler *s, int p)
+{
+    return is_integer(s, p) ? -REAL_INFINITY : log(s->pilot.sds[p] / s->summaries[p].sd);
+}
+
 /* Whether much of a variance lies where under an eighth of the chains have been. They agree on a tail that they all
    miss, and the loss may be well within the pilot's own error. Rare modes would fail it, and so are left out. */
 static int misses_tail(Sampler *s, int p)
@@ -76,8 +86,10 @@ static int misses_tail(Sampler *s, int p)
     const size_t chains = (size_t)s->report.chains;
     const int short_of_pilot = s->pilot.modes == 1 &&
         s->summaries[p].sd * (1 + 2 * s->summaries[p].sd_error) < (1 - MOST_MISSED / 2) * s->pilot.sds[p];
-    if (s->report.warm || is_integer(s, p) || !(short_of_pilot || (s->has_bent_tail && s->memory > 2.5)))
+    if (s->report.warm || is_integer(s, p) || !(short_of_pilot || lags_in_tail(s)))
         return 0;
+    if (lags_in_tail(s) && shortfall(s, p) > MOST_SHORTFALL / 4 + 2 * s->pilot.errors[p])
+        return 1;
     const double *x = draws_of(s, p);
     double lowest[MAX_CHAINS], highest[MAX_CHAINS];
     memcpy(lowest, x, chains * sizeof *x), memcpy(highest, x, chains * sizeof *x);
@@ -137,6 +149,15 @@ static int doubt_pilot(Sampler *s)
     return doubted;
 }
 
+/* Whether the pilot is too rough to show that such chains have not fallen short. */
+static int needs_better_pilot(const Sampler *s)
+{
+    int unsure = 0;
+    for (int p = 0; p < s->program->model.parameters; p++)
+        unsure |= shortfall(s, p) + 2 * s->pilot.errors[p] > MOST_SHORTFALL;
+    return unsure && lags_in_tail(s) && !s->pilot.is_pooled;
+}
+
 /* Whether it is the chains that hold up an sd, and not merely a rare value or a long tail. */
 static int mixes_badly(const Sampler *s)
 {
@@ -144,6 +165,16 @@ static int mixes_badly(const Sampler *s)
         if (s->summaries[p].ess < (double)s->report.stride * s->report.thin / s->memory / 2)
             return 1;
     return 0;
+}
+
+/* Among several modes, the memory may be that of one chain which began in a rare one and stalled there under the
+   last proposal. The draws are then so far apart that each is as good as independent. */
+static int is_overthinned(const Sampler *s)
+{
+    int apart = !s->settings.thin && s->pilot.modes > 1 && s->report.draws >= 64;
+    for (int p = 0; p < s->program->model.parameters; p++)
+        apart &= s->summaries[p].ess > 0.75 * (double)s->report.stride;
+    return apart;
 }
 
 /* Whether draws crowd the edge of what can be proposed, so that mass may lie beyond it. */
@@ -228,11 +259,17 @@ static int converge(Sampler *s, double ess, int last)
         }
         if (settings->draws)
             return 1;
+        if (factor <= 1 && needs_better_pilot(s)) {
+            pool_pilots(s);
+            continue;
+        }
         if (failings == BG_DISAGREES && disagreements && doubt_pilot(s))
             continue;
         disagreements += failings & BG_DISAGREES && factor <= 3;
         if (!last && (strays(s) || disagreements > 1 || (factor > 4 && mixes_badly(s))))
             return 0;
+        if (factor > 4 && !sparing && report->thin >= 16 * least_thin && is_overthinned(s))
+            return s->memory = report->thin / 4.0, converge(s, ess, last);
         if (factor <= 1) {
             /* A derived value may have no variance at all, so it gets only so much more time. */
             enough = enough ? enough : have, factor = any;

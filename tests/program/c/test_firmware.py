@@ -169,6 +169,16 @@ def test_a_thin_bent_tail_is_not_left_out():
     assert max(Reference("", {}, expected).errors_of(found.summaries)) < 0.1
 
 
+def test_a_slow_chain_on_a_ridge_does_not_stop_before_it_has_met_the_far_end():
+    chip = device("sensor-calibration")
+    expected = sensor.exact(**chip.load(sensor.readings(203870)))
+    assert chip.converge(203870, most=20_000_000) is Status.CONVERGED
+    assert max(Reference("", {}, expected).errors(chip.moments())) < 0.07
+    # This one's sd is still 14% short after 290,000 steps.
+    chip.load(sensor.readings(203235))
+    assert chip.converge(203235, most=500_000) is Status.NOT_YET
+
+
 @pytest.mark.parametrize("seed", [176, 527, 570, 791, 1141])
 def test_the_ends_of_a_bent_ridge_are_reached(seed):
     """Each ridge turns away from a straight proposal, or runs into a corner of the prior."""

@@ -159,11 +159,17 @@ static int has_converged(const Sampler *s, int v)
 {
     const model_moments *m = &MONITOR.moments[v];
     const real variance = variance_of(s, m), total = mul(variance, square(whole(s->taken)));
-    uint32_t ess = s->ess;
+    int64_t ess = s->ess;
     real error = add(MAX_SD_ERROR, MAX_SD_ERROR); /* of the variance */
 #if MODEL_SEARCHED
     const model_expected *e = &s->expected[v < PARAMETERS ? v : 0];
     ess = v < PARAMETERS && e->ess > ess ? e->ess : ess;
+    /* Along a ridge, a chain meets the far end rarely and stays there long, and until then its batches look alike.
+       So it goes on for longer if it is slow, and again if it has found less than the search did. */
+    if (v < PARAMETERS && e->spread && e->ridge[0] != e->start) {
+        ess *= less(mul(variance, whole(3 * (int64_t)s->taken)), scatter(s, &m->series[0])) ? 4 : 1;
+        ess *= less(variance, square(mul(e->sd, REAL(0.97)))) ? 4 : 1;
+    }
     /* A chain that has found more of a tail than the search did may not have found all, so its sd must be surer. */
     if (v < PARAMETERS && is_true(e->sd) && less(square(mul(e->sd, REAL(1.15))), variance))
         error = mul(error, REAL(0.6));
@@ -171,7 +177,7 @@ static int has_converged(const Sampler *s, int v)
     if (!is_true(variance))
         return v < PARAMETERS && s->certain[v];
     /* The scatter is itself an estimate, so a quarter more is asked for. */
-    return at_most(mul(scatter(s, &m->series[0]), from_fixed(5 * (int64_t)ess, 2)), total) &&
+    return at_most(mul(scatter(s, &m->series[0]), from_fixed(5 * ess, 2)), total) &&
            at_most(scatter(s, &m->series[1]), mul(mul(total, variance), square(error)));
 }
 
