@@ -1,6 +1,6 @@
 """Cores that fill an LFE5U-85F, placed and routed for 85 MHz with the ULX3S's system around them.
 
-Each takes an hour or two. `python -m bench.full_chip NAME` routes one.
+Each takes about ten minutes. `python -m bench.full_chip DESIGN` routes one.
 """
 
 from __future__ import annotations
@@ -21,15 +21,14 @@ from rtl.flow.constraints import lpf
 from rtl.limits import Limits
 
 MHZ = 85
-CORES = {"network": "lenet5-mnist", "sampler": "eight-schools"}
-_PLANNED_LUTS, _LUTS, _MULTIPLIERS = 46_000, 83_640, 156
+DESIGNS = ("lenet5-mnist", "lenet5-mnist-fast", "eight-schools")
+_LUTS, _MULTIPLIERS = 83_640, 156
 
 
-def planned(name: str) -> tuple[Planned, object]:
+def planned(design: str) -> tuple[Planned, object]:
     """As fast as the chip allows, though the board's serial link could not feed it."""
-    design = CORES[name]
     target = Limits(clock_mhz=MHZ + 0.1).target("ulx3s")
-    budget = dataclasses.replace(target.budget, link_beats_per_second=None, lut=_PLANNED_LUTS)
+    budget = dataclasses.replace(target.budget, link_beats_per_second=None)
     with tempfile.TemporaryDirectory() as work:
         data = None
         for reference in (each for each in references("posteriordb") if each.name == design):
@@ -38,9 +37,9 @@ def planned(name: str) -> tuple[Planned, object]:
         return Planned.of(request, compile_for(request, budget), budget), target
 
 
-def main(*names: str) -> None:
-    for name in names or CORES:
-        core, target = planned(name)
+def main(*designs: str) -> None:
+    for design in designs or DESIGNS:
+        core, target = planned(design)
         netlist = nextpnr.synthesise(target.top(core.circuit))
         routed = nextpnr.route(netlist, lpf(target.pins()), target.chip, MHZ, nextpnr.SEEDS[0])
         used, estimated = routed.resources, core.plan.describe()["estimated_resources"]
@@ -53,7 +52,7 @@ def main(*names: str) -> None:
             "Block RAMs": round(2 * used["bram36"]),
             "The slowest path": "\n   ".join(routed.critical_path),
         }
-        facts(CORES[name], figures)
+        facts(design, figures)
 
 
 if __name__ == "__main__":

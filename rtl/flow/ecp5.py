@@ -23,22 +23,15 @@ Load = tuple[str, str, int]
 
 MOST_LOADS = 24
 _FLIP_FLOP, _LUT, _CARRY, _MULTIPLIER = "TRELLIS_FF", "LUT4", "CCU2C", "MULT18X18D"
-_LUTS_IN = {_LUT: 1, _CARRY: 2, "TRELLIS_DPR16X4": 6}
 _TREE_LEVELS = 2
 
 
 def tune(mapped: Path, top: str, folder: Path) -> None:
-    """Write the changed netlist into the folder, under the same name, for `lut_count` and nextpnr."""
+    """Write the changed netlist into the folder, under the same name."""
     netlist = json.loads(mapped.read_bytes())
     absorb_registers(module := netlist["modules"][top])
     spread_fan_out(module)
     (folder / mapped.name).write_text(json.dumps(netlist), encoding="utf-8")
-    (folder / "luts").write_text(str(sum(_LUTS_IN.get(cell["type"], 0) for cell in module["cells"].values())))
-
-
-def lut_count(tuned: Path) -> int:
-    """Of a netlist that `tune` wrote, with those in carry chains and memories."""
-    return int(tuned.with_name("luts").read_text())
 
 
 def absorb_registers(module: Module) -> None:

@@ -37,7 +37,8 @@ CHIPS = {
 }
 """What a whole top level may use. Some of the LUTs are left free, so that it can be routed.
 
-An ECP5 is planned to three fifths of its LUTs. nextpnr then fills two thirds, which it can barely route.
+An ECP5 is planned to three fifths of its LUTs. nextpnr then fills about seven tenths, which is the most that
+has been routed.
 """
 
 

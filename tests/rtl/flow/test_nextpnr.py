@@ -24,7 +24,7 @@ def test_routes_at_75_mhz_to_a_bitstream_that_the_programmer_accepts(tmp_path, b
 
     # nextpnr works the clock out from the PLL's settings by itself.
     routed = nextpnr.close_timing(top("ulx3s"), lpf(ULX3S.pins()), ULX3S.chip, 75)
-    assert "Derived frequency constraint of 75.0 MHz" in (routed.folder / "nextpnr.log").read_text()
+    assert "Derived frequency constraint of 75.0 MHz" in (routed.folder / "packing.log").read_text()
 
     assert "--board ulx3s" in json.loads(bayesgate("program", folder, "--dry-run", "--json").out)["steps"][0]
     path = folder / "top.bit"
