@@ -139,8 +139,8 @@ def spread(netlist: Netlist, fabric: Fabric, timing: Timing, seed: int) -> Reals
                 timing.update(tiles, rate=8)
                 wires.weigh()
         blur = 0.5 * 40 ** max(overflow - 0.1, 0)
-        slope = wires.gradient(tiles, blur, count)
-        slope += repulsion * sum(field.gradient(ahead) for field in fields)
+        repelled = repulsion * np.sum([field.gradient(ahead) for field in fields], axis=0)
+        slope = wires.gradient(tiles, blur, count) + repelled
         overflow = max(field.overflow for field in fields)
         stiffness = np.pad(wires.stiffness, (0, count - len(wires.stiffness))) / blur
         stiffness += 6 * repulsion * charges
