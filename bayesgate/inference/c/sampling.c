@@ -149,13 +149,14 @@ static int doubt_pilot(Sampler *s)
     return doubted;
 }
 
-/* Whether the pilot is too rough to show that such chains have not fallen short. */
+/* Whether the pilot is too rough to show that such chains have not fallen short. Only very slow ones hide so much
+   from their own errors, and beside their steps more pilots cost little. */
 static int needs_better_pilot(const Sampler *s)
 {
     int unsure = 0;
     for (int p = 0; p < s->program->model.parameters; p++)
         unsure |= shortfall(s, p) + 2 * s->pilot.errors[p] > MOST_SHORTFALL;
-    return unsure && lags_in_tail(s) && !s->pilot.is_pooled;
+    return unsure && lags_in_tail(s) && s->memory > 32 && !s->pilot.is_pooled;
 }
 
 /* Whether it is the chains that hold up an sd, and not merely a rare value or a long tail. */
