@@ -14,7 +14,7 @@ from typing import Any
 from bayesgate import tools
 from bayesgate.console import progress
 from bayesgate.errors import UserError
-from rtl.flow import ecp5, placer
+from rtl.flow import ecp5
 from rtl.flow.script import YOSYS_VERSION, run_yosys
 from rtl.flow.verilog import Circuit
 
@@ -162,6 +162,8 @@ def synthesise(top: Circuit) -> Path:
 
 def route(netlist: Path, constraints: str, chip: Chip, mhz: float, seed: int) -> Routed:
     """nextpnr packs the cells, `placer` gives each a site, and nextpnr checks those and routes."""
+    from rtl.flow import placer  # It brings SciPy, which every other build and `sim` can do without.
+
     common = [*chip.arguments, "--freq", f"{mhz:g}", "--seed", str(seed), "--json", "top.json"]
     packing = [*common, "--lpf", "top.lpf", "--pack-only", "--write", "packed.json", "--log", "packing.log"]
     # Not --no-pack or --no-place. Reading a netlist loses the unused ports that the bitstream must tie off,
