@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
 from bayesgate import tools
@@ -49,16 +47,11 @@ def demand(netlist: Netlist, fabric: Fabric, tiles: Reals) -> Reals:
     return ndimage.gaussian_filter(edges.cumsum(0).cumsum(1)[:-1, :-1].astype(np.float32), 1.5)
 
 
-def _address(array: NDArray[Any]) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data)
-
-
 class _Placement:
     """The struct of that name in `annealing.c`. The C changes `slots` and `tiles`, and reads the rest."""
 
     def __init__(self, netlist: Netlist, fabric: Fabric, timing: Timing, wishes: Reals, seed: int) -> None:
         unit, nets, (_, rows, columns) = netlist.unit, len(netlist.sizes), fabric.usable.shape
-        net_of_pin = np.repeat(np.arange(nets, dtype=np.int32), netlist.sizes)
         self.prices, self.slots = np.zeros((rows, columns), np.float32), np.zeros(len(unit), np.int32)
         self.tiles = np.ascontiguousarray(np.rint(wishes).T, np.int16).T
         self._arrays = [
@@ -66,7 +59,7 @@ class _Placement:
             *(netlist.length[unit], netlist.pitch[unit], netlist.members),
             *(netlist.starts, netlist.pin_cell),
             np.cumsum([0, *np.bincount(netlist.pin_cell, minlength=len(unit))], dtype=np.int32),
-            net_of_pin[np.argsort(netlist.pin_cell, kind="stable")],
+            netlist.pin_net[np.argsort(netlist.pin_cell, kind="stable")],
             *(netlist.net_weights, timing.pulls, wire_delay(np.arange(rows + columns, dtype=np.float32))),
             *(self.prices, fabric.usable, self.slots),
             *(np.full((rows * columns * SLOTS, Layer.FIXED), -1, np.int32), self.tiles),
@@ -76,11 +69,11 @@ class _Placement:
         self._fields = np.array([*addresses, nets, columns, rows, 0, seed], np.uint64)
 
     def legalise(self, cells: Indices) -> bool:
-        return bool(_library().legalise(_address(self._fields), _address(cells), len(cells)))
+        return bool(_library().legalise(self._fields.ctypes, cells.ctypes, len(cells)))
 
     def anneal(self, cells: Indices, reach: int, temperature: float) -> None:
         settings = (len(cells), _TRIES, reach, ctypes.c_float(temperature))
-        _library().anneal(_address(self._fields), _address(cells), *settings)
+        _library().anneal(self._fields.ctypes, cells.ctypes, *settings)
 
 
 def _hardest_first(netlist: Netlist) -> Indices:

@@ -110,6 +110,10 @@ class Netlist:
         return np.diff(self.starts)
 
     @property
+    def pin_net(self) -> Indices:
+        return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+
+    @property
     def driver(self) -> Indices:
         """For each pin, the cell that drives its net."""
         return np.repeat(self.pin_cell[self.starts[:-1]], self.sizes)

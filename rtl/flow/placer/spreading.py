@@ -63,7 +63,7 @@ class _Wires:
 
     def __init__(self, netlist: Netlist, timing: Timing) -> None:
         self._netlist, self._timing, self._driver = netlist, timing, netlist.driver
-        self._net = np.repeat(np.arange(len(netlist.sizes)), netlist.sizes)
+        self._net = netlist.pin_net.astype(np.intp)  # Or each step would convert it anew.
         self._weight = netlist.net_weights[self._net]
         self._unit = netlist.unit[netlist.pin_cell]
         self.weigh()
