@@ -82,7 +82,9 @@ def test_an_interrupt_ends_tools_in_other_threads(tmp_path):
     started = tmp_path / "started"
     with pytest.raises(KeyboardInterrupt), tools.side_by_side(1) as pool:
         # The inner sleep holds the pipe open, so the pool ends only if it is killed as well.
-        job = pool.submit(tools.run, ["sh", "-c", "sleep 600 & touch started; wait"], cwd=tmp_path)
+        # The zeros overfill that pipe, so `started` appears only once the thread is reading it.
+        script = "sleep 600 & head -c 2000000 /dev/zero; touch started; wait"
+        job = pool.submit(tools.run, ["sh", "-c", script], cwd=tmp_path)
         while not started.exists():
             time.sleep(0.01)
         raise KeyboardInterrupt
